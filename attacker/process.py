@@ -1,84 +1,72 @@
 """One round of an attacker. On the wire it is a node, but it listens before it speaks."""
 
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from waflnet.attacker.base import Attack, View
+from waflnet.attacker.base import View
 from waflnet.attacker.kinds import build_attack
-from waflnet.core import checkpoint, scenario
+from waflnet.core.checkpoint import Memory
+from waflnet.core.client import Client
 from waflnet.core.layout import State
 from waflnet.core.participant import offers_in
 from waflnet.core.scenario import SERVER
 from waflnet.core.seeds import rng
 from waflnet.core.wire.inbox import Letter
-from waflnet.defense.receiver import Client
+from waflnet.defense.judge import Judge
 
 
 class Attacker(Client):
-    #: The server's model as last seen.
-    _global: Tensor | None = None
-
-    @cached_property
-    def settings(self) -> scenario.Attacker:
-        return self.scenario.attacker_of[self.id]
-
-    @cached_property
-    def attack(self) -> Attack:
-        return build_attack(self.settings.attack)
-
-    @cached_property
-    def prepared(self) -> State | None:
-        digest = self.plan.poisons.get(self.id)
-        return (
-            torch.load(self.plan.folder.plan / f"poisons/{digest}.pt", weights_only=True) if digest else None
-        )
+    def set_up(self) -> None:
+        self.settings = self.scenario.attacker_of[self.id]
+        self.attack = build_attack(self.settings.attack)
+        self.judge = Judge(self.scenario, self.id, self.trainer, self.data)
+        self.kept |= {"defense": self.judge.memory, "attack": Memory([self.settings.attack], [self.attack])}
+        self.prepared: State | None = None
+        if digest := self.plan.poisons.get(self.id):
+            self.prepared = torch.load(self.plan.folder.plan / f"poisons/{digest}.pt", weights_only=True)
+        #: The server's model as last seen.
+        self._global: Tensor | None = None
 
     def start(self) -> None:
         if self.settings.insider:
             self.train(self.scenario.training.self_epochs)
 
     def play(self, round: int) -> None:
-        victims, peers, taps = (
-            self.schedule.contacts(round),
-            self.schedule.peers(round),
-            self.schedule.taps(round),
-        )
+        victims, strikes = self.schedule.contacts(round), self.settings.strikes(round)
+        peers, taps = self.schedule.peers(round), self.schedule.taps(round)
         self.send(taps, None)
         letters = self.receive([*peers, *taps])
-        heard = self._models(letters) if self.settings.strikes(round) else {}
+        heard = self._models(letters) if strikes else {}
         for victim in victims:
             if victim == SERVER and self.id in self.banned:
                 self.send([victim], None)
             else:
-                self.send(
-                    [victim], self._craft(victim, heard) if self.settings.strikes(round) else self.model
-                )
+                self.send([victim], self._craft(victim, heard) if strikes else self.model)
 
         answer = self.receive([SERVER]).get(SERVER) if SERVER in victims else None
         if answer:
             self._global = self._models({SERVER: answer}).get(SERVER, self._global)
         answered = self.pull(answer)
         if self.settings.insider:
-            outcome = self.mix({peer: letters[peer] for peer in peers if peer in letters})
-            self.record.verdicts.clear()  # only honest judges count
-            self.learn(in_contact=answered or outcome is not None)
+            offers = offers_in({peer: letters[peer] for peer in peers if peer in letters})
+            self.model = self.judge.mix(self.model, self.trusted(offers), round).model
+            self.learn(in_contact=answered or bool(offers))
 
     def measure(self) -> None:
         return None
 
+    def note_verdicts(self, verdicts: Mapping[str, tuple[Any, ...]], notes: Iterable[str] = ()) -> None:
+        """Only honest judges count."""
+
     def state(self) -> dict[str, Any]:
-        attack = checkpoint.freeze([self.settings.attack], [self.attack])
-        return super().state() | {"attack": attack, "global": self._global}
+        return super().state() | {"global": self._global}
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
-        if "attack" in state:  # in a branch, it may have been a node
-            checkpoint.thaw(state["attack"], [self.settings.attack], [self.attack])
-            self._global = state["global"]
+        self._global = state.get("global")
 
     def _models(self, letters: Mapping[str, Letter]) -> dict[str, Tensor]:
         offers = offers_in(letters).items()

@@ -4,7 +4,8 @@ import io
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from pickle import PicklingError
+from typing import Any, Protocol
 
 import cloudpickle
 import torch
@@ -13,6 +14,14 @@ from waflnet.core.errors import RunError
 from waflnet.core.files import atomic
 from waflnet.core.folder import FORMAT
 from waflnet.core.kinds import Spec
+
+
+class Part(Protocol):
+    """Something of a participant's that lasts from round to round."""
+
+    def state(self) -> dict[str, Any]: ...
+
+    def restore(self, state: dict[str, Any]) -> None: ...
 
 
 def save_tensors(value: Any, path: Path) -> None:
@@ -36,17 +45,21 @@ def recipe(specs: Sequence[Spec]) -> str:
     return json.dumps([[Path(spec.kind).name, spec.options] for spec in specs], sort_keys=True)
 
 
-def freeze(specs: Sequence[Spec], objects: list[Any]) -> dict[str, Any]:
+class Memory:
     """The attributes of an attack or a chain of defenses. Pickled, as a plug-in may keep anything."""
-    try:
-        return {"recipe": recipe(specs), "attributes": cloudpickle.dumps([vars(each) for each in objects])}
-    except TypeError as error:
-        names = ", ".join(type(each).__name__ for each in objects)
-        raise RunError(f"an attribute of {names} cannot go into a checkpoint: {error}") from None
 
+    def __init__(self, specs: Sequence[Spec], objects: Sequence[object]) -> None:
+        self.recipe, self._objects = recipe(specs), objects
 
-def thaw(frozen: dict[str, Any], specs: Sequence[Spec], objects: list[Any]) -> None:
-    """A branch with another attack or defense starts it afresh."""
-    if frozen["recipe"] == recipe(specs):
-        for each, attributes in zip(objects, cloudpickle.loads(frozen["attributes"]), strict=True):
-            vars(each).update(attributes)
+    def state(self) -> dict[str, Any]:
+        try:
+            return {"recipe": self.recipe, "attributes": cloudpickle.dumps(list(map(vars, self._objects)))}
+        except (TypeError, PicklingError) as error:
+            names = ", ".join(type(each).__name__ for each in self._objects)
+            raise RunError(f"an attribute of {names} cannot go into a checkpoint: {error}") from None
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """A branch with another attack or defense starts it afresh."""
+        if state["recipe"] == self.recipe:
+            for each, attributes in zip(self._objects, cloudpickle.loads(state["attributes"]), strict=True):
+                vars(each).update(attributes)

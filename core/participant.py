@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
+from waflnet.core.checkpoint import Part
 from waflnet.core.evaluation import Evaluator
 from waflnet.core.journal import Event, Record
 from waflnet.core.layout import State
@@ -31,6 +32,13 @@ class Participant(ABC):
         self.model: Tensor = self.trainer.vector()
         self.evaluator = Evaluator(plan, self.trainer)
         self.record = Record(0)
+        #: What a checkpoint holds beside the model.
+        self.kept: dict[str, Part] = {"trainer": self.trainer}
+        self.set_up()
+
+    @abstractmethod
+    def set_up(self) -> None:
+        """Make the defense and the attack now, while the generators that they may draw from are seeded."""
 
     def start(self) -> None:  # noqa: B027 - only some have anything to do
         """Round 0."""
@@ -42,11 +50,13 @@ class Participant(ABC):
         return self.evaluator(self.model)
 
     def state(self) -> dict[str, Any]:
-        return {"model": self.model, "trainer": self.trainer.state()}
+        return {"model": self.model} | {name: part.state() for name, part in self.kept.items()}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.model = state["model"]
-        self.trainer.restore(state["trainer"])
+        for name, part in self.kept.items():
+            if name in state:  # in a branch, an attacker may have been a node
+                part.restore(state[name])
 
     def new_trainer(self, start_as: str) -> Trainer:
         model, plan = self.scenario.model, self.plan

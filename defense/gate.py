@@ -18,6 +18,7 @@ class Outcome:
     verdicts: dict[str, Verdict] = field(default_factory=dict)
     #: The models that passed, as they were sent.
     accepted: dict[str, Tensor] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
 
 
 class Gate:
@@ -32,7 +33,7 @@ class Gate:
         self, offers: Mapping[str, State | str], context: Context, weights: Mapping[str, int] | None = None
     ) -> Outcome:
         """`offers` holds each sender's model in id order, or what the wire found wrong with it."""
-        outcome = Outcome(context.own)
+        outcome = Outcome(context.own, notes=context.notes)
         senders, models = self._consistent(offers, outcome)
         sent = dict(zip(senders, models, strict=True))
         shares = torch.tensor([float(weights[s] if weights else 1) for s in senders])

@@ -2,35 +2,46 @@
 
 from typing import Any
 
+from waflnet.core.client import Client
+from waflnet.core.participant import offers_in
 from waflnet.core.scenario import SERVER
-from waflnet.defense.receiver import Client
+from waflnet.core.wire.inbox import Letter
+from waflnet.defense.judge import Judge
 from waflnet.node.forces import forces
 
 
 class Node(Client):
-    _forces: dict[str, float] | None = None
+    def set_up(self) -> None:
+        self.judge = Judge(self.scenario, self.id, self.trainer, self.data)
+        self.kept["defense"] = self.judge.memory
+        self._forces: dict[str, float] | None = None
 
     def start(self) -> None:
         self.train(self.scenario.training.self_epochs)
 
     def play(self, round: int) -> None:
-        links, sent = self.schedule.links(round), self.model
-        shut_out = links & {SERVER} if self.id in self.banned else set()
-        self.send(links - shut_out, sent)
-        self.send(shut_out, None)
-        letters = self.receive([*self.schedule.contacts(round), *self.schedule.taps(round)])
+        sent, letters = self.model, self._exchange(round)
 
-        answered = self.pull(letters.pop(SERVER, None))
-        pulled = self.model
-        outcome = self.mix(letters)
-        mixed = self.model
-        self.learn(in_contact=answered or outcome is not None)
+        answered = self.pull(letters.pop(SERVER, None))  # θ += pull·(g − θ)
+        pulled, offers = self.model, offers_in(letters)
+
+        mixed = self.judge.mix(pulled, self.trusted(offers), round)  # θ += λ·Σ(θⱼ − θ)/(k + 1)
+        self.model = mixed.model
+        self.note_verdicts(mixed.verdicts, mixed.notes)
+
+        self.learn(in_contact=answered or bool(offers))
 
         if self.evaluator.due(round):
-            accepted = (
-                [(m, self.plan.poisoned(s, round)) for s, m in outcome.accepted.items()] if outcome else []
-            )
-            self._forces = forces(sent, pulled, mixed, self.model, accepted, self.scenario.gossip.rate)
+            accepted = [(model, self.plan.poisoned(peer, round)) for peer, model in mixed.accepted.items()]
+            self._forces = forces(sent, pulled, mixed.model, self.model, accepted, self.scenario.gossip.rate)
 
     def measure(self) -> dict[str, Any]:
         return self.evaluator(self.model) | {"forces": self._forces}
+
+    def _exchange(self, round: int) -> dict[str, Letter]:
+        """Its model goes to everybody in contact, but not to a server that has shut it out."""
+        links = self.schedule.links(round)
+        shut_out = links & {SERVER} if self.id in self.banned else set()
+        self.send(links - shut_out, self.model)
+        self.send(shut_out, None)
+        return self.receive([*self.schedule.contacts(round), *self.schedule.taps(round)])

@@ -1,39 +1,30 @@
 """One round at the server: judge the clients in reach, aggregate, answer."""
 
-from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
-from waflnet.core import checkpoint
 from waflnet.core.journal import Event
-from waflnet.core.kinds import Spec
-from waflnet.core.participant import offers_in
-from waflnet.defense.receiver import Receiver
+from waflnet.core.participant import Participant, offers_in
+from waflnet.defense.judge import Judge
 
 
-class Server(Receiver):
-    @property
-    def defenses(self) -> Sequence[Spec]:
-        assert self.scenario.server
-        return self.scenario.server.defense
-
-    @cached_property
-    def bans(self) -> dict[str, str]:
-        """Who is shut out, and why."""
-        return {}
+class Server(Participant):
+    def set_up(self) -> None:
+        self.judge = Judge(self.scenario, self.id, self.trainer, self.data)
+        self.kept["defense"] = self.judge.memory
+        #: Who is shut out, and why.
+        self.bans: dict[str, str] = {}
 
     def play(self, round: int) -> None:
         clients = self.schedule.contacts(round)
-        offers = offers_in(self.receive(clients))
-        outcome = self.judge(
-            {client: offer for client, offer in offers.items() if client not in self.bans}, 1.0
-        )
+        offers = {id: offer for id, offer in offers_in(self.receive(clients)).items() if id not in self.bans}
+        outcome = self.judge.mix(self.model, offers, round, self.plan.sizes)
         self.model = outcome.model
+        self.note_verdicts(outcome.verdicts, outcome.notes)
 
         refusals = {
             client: verdict.reason for client, verdict in outcome.verdicts.items() if not verdict.accepted
         }
-        if self.gate.bans:
+        if self.judge.gate.bans:
             self.bans.update(refusals)
             self.record.events += [Event("banned", client, reason) for client, reason in refusals.items()]
         refusals |= {client: self.bans[client] for client in clients if client in self.bans}
@@ -48,5 +39,5 @@ class Server(Receiver):
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
-        if state["defense"]["recipe"] == checkpoint.recipe(self.defenses):
+        if state["defense"]["recipe"] == self.judge.memory.recipe:  # another defense lifts the bans
             self.bans.update(state["bans"])

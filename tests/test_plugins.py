@@ -167,3 +167,30 @@ def test_the_manuals_attack_and_defense(project, run):
     code, scenario = re.findall(r"```\w+\n(.*?)```", page.partition("## Attacks and defenses")[2], re.S)[:2]
     done = run(project(scenario, {"mine.py": code}), overrides=["rounds=2", "data.per_node=20"])
     assert (done.detection["false_negative_rate"], done.detection["false_positive_rate"]) == (0, 0)
+
+
+def test_what_a_plugin_draws_when_it_is_made_follows_the_seed(project, run):
+    code = """
+        import random
+        import numpy as np, torch, waflnet
+
+        def draw():
+            return random.random() + np.random.rand() + torch.rand(1).item()
+
+        class Draws(waflnet.Defense):
+            def __init__(self):
+                self.drawn = draw()
+            def screen(self, models, context):
+                return [waflnet.Verdict(True, "drawn", self.drawn)] * len(models)
+
+        class Shifts(waflnet.Attack):
+            def __init__(self):
+                self.drawn = draw()
+            def craft(self, view):
+                return view.victim + self.drawn / 100
+    """
+    text = SMALL + "gossip: {defense: 'p.py:Draws'}\nattackers: [{attack: 'p.py:Shifts', targets: 0}]"
+    scenario = project(text, {"p.py": code})
+    first = run(scenario)
+    assert_same_bits(first, run(scenario, engine="local"))
+    assert_same_bits(first, run(scenario, overrides=["checkpoint.every=0"]))
