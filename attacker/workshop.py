@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -32,7 +33,7 @@ class Workshop:
     #: Tells the user about a long step.
     say: Callable[[str], None] = lambda text: None
 
-    @property
+    @cached_property
     def rng(self) -> np.random.Generator:
         return rng(self.scenario.seed, "workshop", self.attacker)
 
