@@ -152,6 +152,27 @@ def test_every_optimizer_equals_a_plain_loop_across_a_checkpoint(name, tmp_path)
     torch.testing.assert_close(state, dict(plain_loop(module, optimizer, 2)))
 
 
+@pytest.mark.parametrize("to_gpu", [True, False])
+@pytest.mark.parametrize(("name", "options"), [("adam", {}), ("sgd", {}), ("sgd", {"momentum": 0.9})])
+def test_the_optimizers_state_moves_between_devices(name, options, to_gpu, tmp_path):
+    """A CPU has the compiled update, and a GPU has `torch.optim`."""
+    torch.manual_seed(0)
+    module, samples = nn.Sequential(nn.Linear(4, 5), nn.Tanh(), nn.Linear(5, 3)), Samples.of(X, Y)
+    training = Training(optimizer={"kind": name, **options}, lr=0.01, batch_size=4, shuffle=False)
+    cpu, gpu = (
+        Trainer.of(deepcopy(module), training, samples),
+        Trainer(deepcopy(module), training, StepChoice()),
+    )
+    assert cpu.choice.rule
+    first, second = (cpu, gpu) if to_gpu else (gpu, cpu)
+    vector = first.train(first.vector(), samples, 1)
+    checkpoint.save(tmp_path / "c.pt", first.state())
+    second.restore(checkpoint.load(tmp_path / "c.pt"))
+    state = second.layout.unflatten(second.train(vector, samples, 1))
+    optimizer = OPTIMIZERS.find(name)(module.parameters(), lr=0.01, **options)
+    torch.testing.assert_close(state, dict(plain_loop(module, optimizer, 2)))
+
+
 def test_batch_norm_follows_the_models_own_choice_where_torch_can():
     module = HalfFrozen(
         nn.Unflatten(1, (2, 2)), nn.BatchNorm1d(2), nn.BatchNorm1d(2), nn.Flatten(), nn.Linear(4, 3)

@@ -70,7 +70,12 @@ class AutogradStep:
         return {"autograd": self._optimizer.state_dict()["state"]}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": state["autograd"]})
+        stored = state["autograd"]
+        if "moments" in stored and not self._rule:
+            from waflnet.core.training.rules import for_torch
+
+            stored = for_torch(stored, self._parameters, type(self._optimizer).__name__)
+        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": stored})
 
     def _backward(self, x: Tensor, y: Tensor) -> Any:
         self._round_masters()

@@ -12,6 +12,9 @@ from waflnet.core.data.store import Array
 from waflnet.core.plan import Rule
 from waflnet.core.training import kernels
 
+#: `torch.optim`'s names for the first and the second moment.
+MOMENTS = {"Adam": ("exp_avg", "exp_avg_sq"), "SGD": ("momentum_buffer",)}
+
 
 def coefficients(rule: Rule, step: int) -> Array:
     """What `kernels.update` needs for the step with this number, counted from 1."""
@@ -50,6 +53,23 @@ class CompiledOptimizer:
         return {"state": {"steps": self._steps, "moments": self._moments}}
 
     def load_state_dict(self, stored: dict[str, Any]) -> None:
-        self._steps = stored["state"]["steps"]
-        for own, moments in zip(self._moments, stored["state"]["moments"], strict=True):
-            own.copy_(moments)
+        state = stored["state"]
+        if "moments" in state:
+            self._steps = state["steps"]
+            for own, moments in zip(self._moments, state["moments"], strict=True):
+                own.copy_(moments)
+            return
+        for index, kept in state.items():  # `torch.optim`'s, from a participant that trained on a GPU
+            self._steps[index] = int(kept.get("step", 0))
+            for own, name in zip(self._moments[index], MOMENTS[self._rule.name], strict=False):
+                if kept.get(name) is not None:
+                    own.copy_(kept[name].flatten())
+
+
+def for_torch(state: dict[str, Any], parameters: list[Tensor], name: str) -> dict[int, dict[str, Tensor]]:
+    """A `CompiledOptimizer`'s state as `torch.optim` keeps it, for a participant that goes on on a GPU."""
+    return {
+        index: dict(zip(MOMENTS[name], state["moments"][index].view(2, *parameter.shape), strict=False))
+        | {"step": torch.tensor(float(state["steps"][index]))}
+        for index, parameter in enumerate(parameters)
+    }
