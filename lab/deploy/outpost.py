@@ -23,7 +23,7 @@ from typing import Any, NoReturn
 from waflnet.core.folder import RunFolder
 from waflnet.core.plan import versions
 from waflnet.deploy.transfer import Mirror, Piece, put
-from waflnet.launch.agent import Agent, Reports
+from waflnet.launch.agent import FORK_SERVER, Agent, Reports
 
 CONNECT_TIMEOUT = 10
 
@@ -41,7 +41,7 @@ class Outpost:
         os.umask(0o077)
         self._folder = RunFolder(Path(tempfile.mkdtemp(prefix="waflnet-")))
         self._reports, self._speaking, self._leaving = Reports(), threading.Lock(), threading.Lock()
-        self._agent = Agent([sys.executable, "-P", "-m", "waflnet.launch.host"], self._reports)
+        self._agent = Agent(FORK_SERVER, self._reports)
         self._mirror = Mirror(self._folder, [])
         self._listeners: list[socket.socket] = []
         self._held: list[socket.socket] = []

@@ -4,6 +4,7 @@ import json
 import queue
 import signal
 import subprocess
+import sys
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,6 +15,7 @@ from waflnet.core.errors import RunError
 if TYPE_CHECKING:
     from waflnet.launch.monitor import Monitor
 
+FORK_SERVER = (sys.executable, "-P", "-m", "waflnet.launch.host")
 #: Reports with the agent that they came from. None says that the agent has ended.
 Reports = queue.SimpleQueue[tuple["Agent", dict[str, Any] | None]]
 

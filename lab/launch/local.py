@@ -4,7 +4,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from waflnet.core.errors import RunError
-from waflnet.launch.agent import Agent, Reports, take_report
+from waflnet.launch.agent import FORK_SERVER, Agent, Reports, take_report
 
 if TYPE_CHECKING:
     from waflnet.core.plan import Plan
@@ -15,15 +15,14 @@ class LocalEngine:
     """The fork server loads torch while the scenario is checked, and then serves run after run."""
 
     def __init__(self) -> None:
-        self._command = [sys.executable, "-P", "-m", "waflnet.launch.host"]
         self._reports = Reports()
-        self._agent: Agent | None = Agent(self._command, self._reports)
+        self._agent: Agent | None = Agent(FORK_SERVER, self._reports)
 
     def launch(self, plan: "Plan", monitor: "Monitor") -> None:
         from waflnet.core.wire.network import Address, Network
 
         Network.create(plan.folder, plan.fingerprint, dict.fromkeys(plan.roles, Address()))
-        agent = self._agent = self._agent or Agent(self._command, self._reports)
+        agent = self._agent = self._agent or Agent(FORK_SERVER, self._reports)
         agent.order(folder=str(plan.folder.path), ids=list(plan.roles), path=sys.path)
         try:
             pruned, stopping = 0, False
