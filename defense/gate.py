@@ -88,6 +88,11 @@ class Gate:
                 numbers = (None if number is None else float(number) for number in verdict[2:])
                 outcome.verdicts[sender] = Verdict(bool(verdict.accepted), str(verdict.reason), *numbers)
             elif verdict is not None:
+                if verdict not in (True, False):
+                    raise ValueError(
+                        f"{type(defense).__name__}.screen gave {verdict} for a model: "
+                        "return True, False or a Verdict, such as `scores < limit`"
+                    )
                 outcome.verdicts[sender] = Verdict(bool(verdict), name)
             elif (earlier := outcome.verdicts.get(sender)) and earlier.reason.startswith("consistency"):
                 del outcome.verdicts[sender]  # not judged, so it must not count in the detection rates
