@@ -8,7 +8,6 @@ from torch import Tensor
 
 from waflnet.attacker.base import View
 from waflnet.attacker.kinds import build_attack
-from waflnet.core.checkpoint import Memory
 from waflnet.core.client import Client
 from waflnet.core.layout import State
 from waflnet.core.participant import offers_in
@@ -23,7 +22,8 @@ class Attacker(Client):
         self.settings = self.scenario.attacker_of[self.id]
         self.attack = build_attack(self.settings.attack)
         self.judge = Judge(self.scenario, self.id, self.trainer, self.data)
-        self.kept |= {"defense": self.judge.memory, "attack": Memory([self.settings.attack], [self.attack])}
+        self.remember("defense", self.judge.specs, self.judge.gate.chain)
+        self.remember("attack", [self.settings.attack], [self.attack])
         self.prepared: State | None = None
         if digest := self.plan.poisons.get(self.id):
             self.prepared = torch.load(self.plan.folder.plan / f"poisons/{digest}.pt", weights_only=True)

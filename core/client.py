@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from waflnet.core import checkpoint
 from waflnet.core.journal import Event
 from waflnet.core.layout import State
 from waflnet.core.participant import Participant
@@ -42,16 +41,12 @@ class Client(Participant):
             self.train(training.epochs)
 
     def state(self) -> dict[str, Any]:
-        return super().state() | {"banned": self.banned, "banned by": self._server_recipe}
+        return super().state() | {"banned": self.banned, "banned by": self.server_recipe.text}
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
-        if state["banned by"] == self._server_recipe:  # a branch with another defense lifts the bans
+        if self.server_recipe.matches(state["banned by"]):
             self.banned = tuple(state["banned"])
 
     def _refuse(self, senders: list[str], reason: str) -> None:
         self.note_verdicts(dict.fromkeys(senders, (False, reason, None, None, None)))
-
-    @property
-    def _server_recipe(self) -> str:
-        return checkpoint.recipe(self.scenario.server.defense if self.scenario.server else [])

@@ -2,14 +2,16 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from torch import Tensor
 
-from waflnet.core.checkpoint import Part
+from waflnet.core.checkpoint import Memory, Part, Recipe
 from waflnet.core.evaluation import Evaluator
 from waflnet.core.journal import Event, Record
+from waflnet.core.kinds import Spec
 from waflnet.core.layout import State
 from waflnet.core.models import build_model, load_weights
 from waflnet.core.plan import Plan
@@ -33,7 +35,7 @@ class Participant(ABC):
         self.evaluator = Evaluator(plan, self.trainer)
         self.record = Record(0)
         #: What a checkpoint holds beside the model.
-        self.kept: dict[str, Part] = {"trainer": self.trainer}
+        self._kept: dict[str, Part] = {"trainer": self.trainer}
         self.set_up()
 
     @abstractmethod
@@ -50,13 +52,22 @@ class Participant(ABC):
         return self.evaluator(self.model)
 
     def state(self) -> dict[str, Any]:
-        return {"model": self.model} | {name: part.state() for name, part in self.kept.items()}
+        return {"model": self.model} | {name: part.state() for name, part in self._kept.items()}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.model = state["model"]
-        for name, part in self.kept.items():
+        for name, part in self._kept.items():
             if name in state:  # in a branch, an attacker may have been a node
                 part.restore(state[name])
+
+    def remember(self, name: str, specs: Sequence[Spec], objects: Sequence[object]) -> None:
+        """From now on, checkpoints hold the attributes of these objects, which `specs` made."""
+        self._kept[name] = Memory(Recipe(specs, self.plan.inputs), objects)
+
+    @cached_property
+    def server_recipe(self) -> Recipe:
+        """Bans hold as long as the defense that made them: a branch with another lifts them."""
+        return Recipe(self.scenario.server.defense if self.scenario.server else [], self.plan.inputs)
 
     def new_trainer(self, start_as: str) -> Trainer:
         model, plan = self.scenario.model, self.plan

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
-from waflnet.core.checkpoint import Memory
 from waflnet.core.data.store import Samples
 from waflnet.core.layout import State
 from waflnet.core.scenario import SERVER, Scenario
@@ -18,9 +17,8 @@ from waflnet.defense.kinds import build_chain
 class Judge:
     def __init__(self, scenario: Scenario, id: str, trainer: Trainer, data: Samples) -> None:
         self._scenario, self._id, self._trainer, self._data = scenario, id, trainer, data
-        specs = (scenario.server if scenario.server and id == SERVER else scenario.gossip).defense
-        self.gate = Gate(build_chain(specs), trainer.layout, scenario.seed)
-        self.memory = Memory(specs, self.gate.chain)
+        self.specs = (scenario.server if scenario.server and id == SERVER else scenario.gossip).defense
+        self.gate = Gate(build_chain(self.specs), trainer.layout, scenario.seed)
 
     def mix(
         self,

@@ -13,7 +13,7 @@ from waflnet.node.forces import forces
 class Node(Client):
     def set_up(self) -> None:
         self.judge = Judge(self.scenario, self.id, self.trainer, self.data)
-        self.kept["defense"] = self.judge.memory
+        self.remember("defense", self.judge.specs, self.judge.gate.chain)
         self._forces: dict[str, float] | None = None
 
     def start(self) -> None:

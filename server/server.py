@@ -10,7 +10,7 @@ from waflnet.defense.judge import Judge
 class Server(Participant):
     def set_up(self) -> None:
         self.judge = Judge(self.scenario, self.id, self.trainer, self.data)
-        self.kept["defense"] = self.judge.memory
+        self.remember("defense", self.judge.specs, self.judge.gate.chain)
         #: Who is shut out, and why.
         self.bans: dict[str, str] = {}
 
@@ -39,5 +39,5 @@ class Server(Participant):
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
-        if state["defense"]["recipe"] == self.judge.memory.recipe:  # another defense lifts the bans
+        if self.server_recipe.matches(state["defense"]["recipe"]):
             self.bans.update(state["bans"])

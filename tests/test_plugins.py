@@ -8,6 +8,7 @@ import pytest
 from support import assert_same_bits
 
 import waflnet
+from waflnet.core.scenario_file import parse_yaml
 from waflnet.launch.roles import explain
 
 SMALL = "topology: {kind: line, nodes: 2}\nrounds: 2\ndata: {per_node: 20}\nevaluate: {every: 2}\n"
@@ -194,3 +195,39 @@ def test_what_a_plugin_draws_when_it_is_made_follows_the_seed(project, run):
     first = run(scenario)
     assert_same_bits(first, run(scenario, engine="local"))
     assert_same_bits(first, run(scenario, overrides=["checkpoint.every=0"]))
+
+
+COUNTS = """
+import waflnet
+
+class Counts(waflnet.Defense):
+    def __init__(self, word="old"):
+        self.word, self.rounds = word, 0
+
+    def screen(self, models, context):
+        self.rounds += 1
+        return [waflnet.Verdict(True, self.word, self.rounds)] * len(models)
+"""
+
+
+def test_a_branch_keeps_a_plugins_memory_unless_it_is_another(project, run, engine, tmp_path):
+    def branched(parent, name, **options):
+        options |= {"overrides": ["rounds=3"], "engine": engine, "quiet": True, "report": False}
+        last = waflnet.branch(parent.path, tmp_path / name, **options).verdicts[-1]
+        return last["reason"], last["score"]
+
+    scenario = project(SMALL + "gossip: {defense: 'p.py:Counts'}", {"p.py": COUNTS})
+    parent = run(scenario)
+    assert branched(parent, "same") == ("old", 3)
+    (scenario.parent / "p.py").write_text(COUNTS.replace("old", "edited"))
+    assert branched(parent, "edited") == ("edited", 1)
+
+    exec(COUNTS, script := {"__name__": "__main__"})
+    first, second = (parse_yaml(SMALL) | {"gossip": {"defense": script["Counts"](word)}} for word in "ab")
+    assert branched(run(first), "object", scenario=second) == ("b", 1)
+
+
+def test_scores_in_place_of_verdicts_are_refused(project, run):
+    code = says(lazy="return (models - context.own).norm(dim=1)")
+    with pytest.raises(waflnet.RunError, match="return True, False or a Verdict"):
+        run(project(SMALL + "gossip: {defense: 'rule.py:Says'}", {"rule.py": code}))
