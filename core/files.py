@@ -27,8 +27,8 @@ def atomic(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str, mode: int = 0o666) -> None:
-    with atomic(path, mode) as file:
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as file:
         file.write(text.encode())
 
 
