@@ -17,6 +17,7 @@ from support import wait_until
 
 from waflnet.core.errors import InputError, RunError
 from waflnet.core.folder import RunFolder
+from waflnet.core.wire import breaker, sockets
 from waflnet.core.wire.codec import CHUNK, Message, encode
 from waflnet.core.wire.network import Address, Network
 from waflnet.core.wire.post import Post
@@ -32,15 +33,15 @@ class Wire:
         self.folder = RunFolder(path)
         network = Network.create(self.folder, "plan", dict.fromkeys("abc", Address()))
         self.keys = {id: network.secret_key(self.folder, id) for id in "abc"}
-        sockets = {id: Sockets(id, self.keys[id], network, LIMIT) for id in "ab"}
+        ends = {id: Sockets(id, self.keys[id], network, LIMIT) for id in "ab"}
         self.network = network.with_ports(
-            {id: each.port for id, each in sockets.items()} | {"c": sockets["b"].port}
+            {id: each.port for id, each in ends.items()} | {"c": ends["b"].port}
         )
         self.posts, self.lines, self.context = {}, [], zmq.Context()
         self.context.linger = 0
         for id, other in ("ab", "ba"):
-            sockets[id].network = self.network
-            self.posts[id] = Post(sockets[id], "run", LIMIT, lambda round, other=other: {other}, timeout, 0)
+            ends[id].network = self.network
+            self.posts[id] = Post(ends[id], "run", LIMIT, lambda round, other=other: {other}, timeout, 0)
             self.posts[id].begin(1)
         self.a, self.b = self.posts.values()
 
@@ -126,41 +127,61 @@ def test_junk_is_recorded_and_the_receiver_goes_on(wire):
 
 
 FLOOD = """
-import sys, zmq
+import os, sys, zmq
 port, server, secret, size = sys.argv[1:]
 line = zmq.Context().socket(zmq.PUSH)
 line.curve_secretkey, line.curve_serverkey = secret.encode(), server.encode()
 line.curve_publickey = zmq.curve_public(secret.encode())
+cuts = line.get_monitor_socket(zmq.EVENT_DISCONNECTED)
 line.connect(f"tcp://127.0.0.1:{port}")
 frame = zmq.Frame(bytes(int(size)))
 for _ in range(2000):
     line.send(frame, zmq.SNDMORE)
 line.send(b"")
-sys.stdin.read()
+os._exit(0 if cuts.poll(40_000) else 1)
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="the meter reads Linux's TCP statistics")
-def test_a_gigabyte_of_frames_costs_bounded_memory(wire):
+@pytest.fixture(params=sorted({False, sockets.METERED}), ids=lambda on: "meter" if on else "breaker")
+def metered(request, monkeypatch):
+    monkeypatch.setattr(sockets, "METERED", request.param)
+    monkeypatch.setattr(breaker, "GROWTH", 50 * 2**20)
+    return request.param
+
+
+def test_a_gigabyte_of_frames_costs_bounded_memory(metered, wire):
     process = psutil.Process()
     before = peak = process.memory_info().rss
-    arguments = [
-        wire.network.addresses["a"].port,
-        wire.network.public_keys["a"],
-        wire.keys["c"].decode(),
-        CHUNK,
-    ]
-    with subprocess.Popen([sys.executable, "-c", FLOOD, *map(str, arguments)], stdin=subprocess.PIPE):
+    port, key = wire.network.addresses["a"].port, wire.network.public_keys["a"]
+    command = [sys.executable, "-c", FLOOD, str(port), key, wire.keys["c"].decode(), str(CHUNK)]
+    with subprocess.Popen(command) as flood:
 
         def was_cut():
             nonlocal peak
             peak = max(peak, process.memory_info().rss)
-            return any("flood" in event.detail for event in wire.a.events())
+            return flood.poll() is not None
 
-        wait_until(was_cut, 20)
+        wait_until(was_cut, 60)
+    assert flood.returncode == 0
     assert peak - before < 400 * 2**20
+    assert not metered or wire.event_at_a("flood")
     wire.b.send(["a"], model(1))
     assert value_from_b(wire) == 1
+
+
+@pytest.mark.parametrize("metered", [False], indirect=True)
+@pytest.mark.parametrize("wire", [0.5], indirect=True)
+def test_the_breaker_cuts_silent_connections_only_while_memory_is_high(metered, wire):
+    cuts = wire.to_a(wire.keys["c"]).get_monitor_socket(zmq.EVENT_DISCONNECTED)
+    assert not cuts.poll(800)
+    wire.b.send(["a"], model(1))
+    assert value_from_b(wire) == 1
+    wire.a._sockets._guard._first -= 2**30
+    assert cuts.poll(20_000)
+    for post in (wire.a, wire.b):
+        post.begin(2)
+    wire.b.send(["a"], model(2, round=2))
+    assert value_from_b(wire) == 2
 
 
 def test_a_model_lost_with_its_connection_is_sent_again(wire):

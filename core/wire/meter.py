@@ -2,13 +2,12 @@
 
 `ZMQ_MAXMSGSIZE` bounds one frame and the high-water mark counts whole messages, so neither stops an
 endless multipart message, nor many connections with a frame each. Linux says how many bytes a connection
-has received; what has not come out of ZeroMQ is still inside it.
+has received; what has not come out of ZeroMQ is still inside it. Other systems have `Breaker`.
 """
 
 import os
 import socket
 import struct
-import sys
 from collections.abc import Collection
 from contextlib import suppress
 
@@ -31,16 +30,15 @@ class Meter:
         self._delivered: dict[int, tuple[int, int]] = {}
 
     def delivered(self, frame: zmq.Frame) -> None:
-        if sys.platform == "linux":
-            with suppress(OSError):  # the connection has closed since
-                fd = int(frame.get(zmq.SRCFD))
-                inode = os.fstat(fd).st_ino
-                self._delivered[fd] = inode, self._count(fd, inode) + len(frame) + FRAME_OVERHEAD
+        with suppress(OSError):  # the connection has closed since
+            fd = int(frame.get(zmq.SRCFD))
+            inode = os.fstat(fd).st_ino
+            self._delivered[fd] = inode, self._count(fd, inode) + len(frame) + FRAME_OVERHEAD
 
     def cut(self, port: int, peer_ports: Collection[int], allowance: int) -> int:
         """Looks only when the process has grown. Returns how many connections it cut."""
         resident = self._process.memory_info().rss
-        if sys.platform != "linux" or resident < self._resident + 16 * MIB:
+        if resident < self._resident + 16 * MIB:
             self._resident = min(self._resident, resident)
             return 0
         self._resident = resident

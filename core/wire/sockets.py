@@ -4,6 +4,7 @@ CURVE encrypts both. A sender is known by the key that it proved in the handshak
 """
 
 import socket
+import sys
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 
@@ -11,6 +12,7 @@ import zmq
 from zmq.utils import z85
 
 from waflnet.core.errors import RunError
+from waflnet.core.wire.breaker import Breaker
 from waflnet.core.wire.codec import CHUNK, PREFIX
 from waflnet.core.wire.meter import Meter
 from waflnet.core.wire.names import Names
@@ -21,6 +23,7 @@ MAX_FRAME = PREFIX.size + CHUNK + 64
 #: Lines to peers that are not in contact now stay open up to this number, to save a handshake.
 IDLE_LINES = 16
 FRAMES_PER_TURN = 256
+METERED = sys.platform == "linux"
 
 
 class Sockets:
@@ -42,8 +45,8 @@ class Sockets:
         self._inbox.curve_server, self._inbox.curve_secretkey = True, secret
         self._inbox.zap_domain = b"waflnet"
         self._inbox.maxmsgsize, self._inbox.rcvhwm, self._inbox.backlog = MAX_FRAME, 8, 1024
+        self._guard = Meter() if METERED else Breaker(self._inbox)
         self.port = self._listen()
-        self._meter = Meter()
         self._poller = zmq.Poller()
         self._poller.register(self._doorman, zmq.POLLIN)
         self._poller.register(self._inbox, zmq.POLLIN)
@@ -66,14 +69,18 @@ class Sockets:
             for _ in range(FRAMES_PER_TURN if self._inbox in ready else 0):
                 frame = self._inbox.recv(zmq.DONTWAIT, copy=False)
                 sender, whole = self._names[str(frame.get("User-Id"))], not frame.more
-                self._meter.delivered(frame)
+                self._guard.delivered(frame)
                 while frame.more:
-                    self._meter.delivered(frame := self._inbox.recv(copy=False))
+                    self._guard.delivered(frame := self._inbox.recv(copy=False))
                 yield sender, frame.buffer if whole else None
 
     def cut_floods(self, contacts: int) -> int:
+        allowance = 2 * contacts * self._limit
+        if isinstance(self._guard, Breaker):
+            self._guard.cut(self.port, allowance)
+            return 0  # it cannot tell a flood from an idle connection
         ports = {self.network.addresses[peer].port for peer in self._lines}
-        return self._meter.cut(self.port, ports, 2 * contacts * self._limit)
+        return self._guard.cut(self.port, ports, allowance)
 
     def hang_up(self, peer: str) -> None:
         if line := self._lines.pop(peer, None):
