@@ -5,6 +5,7 @@ import pkgutil
 import random
 import subprocess
 import sys
+import time
 
 import networkx as nx
 import numpy as np
@@ -207,3 +208,27 @@ def test_the_package_imports_nothing_heavy():
         "import sys, waflnet.topology; print({'torch', 'networkx', 'matplotlib', 'scipy'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize(
+    ("generator", "options", "limit"),
+    [
+        ("balanced_tree", {"r": 10, "h": 8}, {"MAX_MIB": 200}),
+        ("gnp_random_graph", {"n": 10**5, "p": 1e-9}, {"MAX_CPU_SECONDS": 0.7}),
+    ],
+)
+def test_a_generator_that_outgrows_a_limit_is_stopped(monkeypatch, generator, options, limit):
+    for name, value in limit.items():
+        monkeypatch.setattr(f"waflnet.topology.confined.{name}", value)
+    with pytest.raises(TopologyError, match="more than the limit"):
+        build("networkx", generator=generator, **options)
+
+
+@pytest.mark.parametrize(
+    ("kind", "what"), [("random-waypoint", "pairs of legs"), ("community", "expected contacts")]
+)
+def test_too_much_mobility_is_refused_before_it_is_drawn(kind, what):
+    began = time.process_time()
+    with pytest.raises(TopologyError, match=what):
+        build(kind, nodes=5000, rounds=40_000)
+    assert time.process_time() - began < 3

@@ -9,6 +9,7 @@ import networkx as nx
 import numpy as np
 from pydantic import Field
 
+from waflnet.topology.confined import generate_confined
 from waflnet.topology.contacts import Topology, permanent
 from waflnet.topology.errors import TopologyError
 from waflnet.topology.ids import numbered
@@ -19,6 +20,10 @@ Degree = Annotated[int, Field(ge=1)]
 
 def networkx(generator: str, *, seed: int = 0, **options: Any) -> Topology:
     """Any NetworkX graph generator, by name and with its own options."""
+    return generate_confined(generator, seed, options)
+
+
+def call_generator(generator: str, seed: int, options: dict[str, Any]) -> Topology:
     generate = find_generator(generator)
     if generate is None:
         raise TopologyError(f"NetworkX has no generator {generator!r}; they are named like 'wheel_graph'")
@@ -76,7 +81,7 @@ def small_world(nodes: NodeCount = 10, degree: Degree = 4, rewire: Share = 0.1, 
     """A connected Watts–Strogatz graph: a ring lattice with a share of its links moved at random."""
     if degree % 2 or degree >= nodes:
         raise TopologyError(f"small-world needs an even `degree` below `nodes` ({nodes}), not {degree}")
-    return networkx("connected_watts_strogatz_graph", n=nodes, k=degree, p=rewire, seed=seed)
+    return _sized("connected_watts_strogatz_graph", nodes * degree // 2, seed, n=nodes, k=degree, p=rewire)
 
 
 def random_regular(nodes: NodeCount = 10, degree: Degree = 4, *, seed: int = 0) -> Topology:
@@ -86,7 +91,12 @@ def random_regular(nodes: NodeCount = 10, degree: Degree = 4, *, seed: int = 0) 
             f"no graph of {nodes} nodes has degree {degree}; "
             "`degree` must be below `nodes`, and one of the two must be even"
         )
-    return networkx("random_regular_graph", d=degree, n=nodes, seed=seed)
+    return _sized("random_regular_graph", nodes * degree // 2, seed, d=degree, n=nodes)
+
+
+def _sized(generator: str, links: int, seed: int, **options: Any) -> Topology:
+    """A graph that is known to be small is spared a process of its own."""
+    return (call_generator if links <= 500 else generate_confined)(generator, seed, options)
 
 
 def geometric(nodes: NodeCount = 10, radius: Positive | None = None, *, seed: int = 0) -> Topology:

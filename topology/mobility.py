@@ -15,7 +15,7 @@ from waflnet.topology.contacts import Ints, Topology
 from waflnet.topology.errors import MAX_CONTACTS, TopologyError, check_limit
 from waflnet.topology.ids import numbered
 from waflnet.topology.options import NodeCount, Positive
-from waflnet.topology.proximity import Floats, encounters, spread
+from waflnet.topology.proximity import MAX_LEG_PAIRS, Floats, encounters, spread
 
 Place = tuple[float, ...] | None
 """Where a vertex stands still, or None if it moves."""
@@ -44,7 +44,7 @@ def random_waypoint(
     if speed[0] > speed[1]:
         raise TopologyError(f"speed is {list(speed)}; write the lower bound first")
     places = _places(nodes, guests, rounds)
-    paths = []
+    paths, legs = [], 0
     for node, place in places.items():
         if place is None:
             paths.append(_walk(_stream(seed, node), area, speed, pause, rounds))
@@ -52,6 +52,10 @@ def random_waypoint(
             paths.append(np.array([(0, *place), (rounds + 1, *place)], dtype=np.float64))
         else:
             raise TopologyError(f"{node!r} stands at {list(place)}; give its position as [x, y] in metres")
+        legs += len(paths[-1])
+        check_limit(
+            legs * (len(places) - 1), MAX_LEG_PAIRS, "pairs of legs", _SMALLER
+        )  # before all are drawn
     a, b, enter, leave = encounters(paths, range)
     return Topology(list(places), [a, b, np.ceil(enter.clip(0, rounds + 1)), leave.clip(0, rounds)], rounds)
 
@@ -77,6 +81,11 @@ def community(
             f"{memberships} memberships need as many communities, but there are {communities}"
         )
     places = _places(nodes, guests, rounds)
+    # Two nodes are in one place for a share present²/communities of the time, and each ends it by leaving.
+    present = 1 / (1 + transit * leave)
+    expected = nodes * (nodes - 1) / 2 * rounds * present**2 / communities * leave * (2 - leave)
+    if expected > 2 * MAX_CONTACTS:  # then the count below need not be waited for
+        check_limit(expected, MAX_CONTACTS, "expected contacts", _SMALLER)
     visits = []
     for node, place in places.items():
         if place is None:

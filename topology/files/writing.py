@@ -71,11 +71,14 @@ def _csv(topology: Topology, step: float) -> Iterator[str]:
 
 def _one(topology: Topology, step: float) -> Iterator[str]:
     nodes = _plain(topology)
-    _length(topology)
+    rounds = _length(topology)
     a, b, first, last = topology.intervals.tolist()
     events = [(round - 1, "up", i, j) for round, i, j in zip(first, a, b, strict=True)]
     events += [(round, "down", i, j) for round, i, j in zip(last, a, b, strict=True)]
-    for round, state, i, j in sorted(events):
+    # The `down` of a link that is not up changes no contact, but keeps a node and the length of the trace.
+    kept = _unlinked(topology) or ([0] if max(last) < rounds else [])
+    events += [(rounds, "down", i, (i + 1) % len(nodes)) for i in kept]
+    for round, state, i, j in sorted(set(events)):
         yield f"{round * step:.15g} CONN {nodes[i]} {nodes[j]} {state}"
 
 
