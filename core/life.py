@@ -53,7 +53,8 @@ def live(role: type[Participant], plan: Plan, id: str, rendezvous: Rendezvous | 
             else:
                 participant.restore(checkpoint.load(folder.checkpoint(id, last)))
             for round in range(max(last or 0, plan.branched_at) + 1, plan.rounds + 1):
-                _play(participant, round, post, journal)
+                if _play(participant, round, post, journal) and network.by_hand:
+                    _thin_checkpoints(plan, id)
             journal.sync()
             if plan.roles[id] != "attacker":
                 state = participant.layout.unflatten(participant.model)
@@ -69,7 +70,8 @@ def check_match(plan: Plan, network: Network) -> None:
         raise InputError(f"{name} is {here} here, but the run was planned with {planned}")
 
 
-def _play(participant: Participant, round: int, post: Post, journal: Journal) -> None:
+def _play(participant: Participant, round: int, post: Post, journal: Journal) -> bool:
+    """Whether the round ended with a checkpoint."""
     plan, began, cpu = participant.plan, time.perf_counter(), time.process_time()
     record = participant.record = Record(round)
     post.begin(round)
@@ -90,6 +92,19 @@ def _play(participant: Participant, round: int, post: Post, journal: Journal) ->
     if every and (round % every == 0 or round == plan.rounds) and round >= plan.branched_at:
         journal.sync()  # a checkpoint promises that the records before it are on disk
         checkpoint.save(plan.folder.checkpoint(participant.id, round), participant.state())
+        return True
+    return False
+
+
+def _thin_checkpoints(plan: Plan, id: str) -> None:
+    """Keeps the latest, and the 1st, 2nd, 4th, 8th and so on, since nobody knows how far the others are.
+
+    Wherever one of them fails, all still share a checkpoint from at least half of the way there.
+    """
+    settings = plan.scenario.checkpoint
+    for round in [] if settings.keep == "all" else plan.folder.checkpoints(id)[: -settings.keep]:
+        if (round // settings.every).bit_count() > 1:
+            plan.folder.checkpoint(id, round).unlink()
 
 
 def _seed_globals(*labels: object) -> None:

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import BaseModel, Field, PositiveFloat, PrivateAttr
 
-from waflnet.core.data.store import Array, Dataset, Samples, cached_at
+from waflnet.core.data.store import Array, Dataset, Samples, Withheld, cached_at
 from waflnet.core.errors import InputError
 from waflnet.core.files import write_text
 from waflnet.core.folder import FORMAT, RunFolder, file_name
@@ -146,6 +146,8 @@ class Plan(BaseModel):
 
     def samples(self, id: str) -> Samples:
         rows: Array = np.load(self.share_file(id))
+        if self.scenario.data.private and not len(rows):
+            return Withheld(id, self.sizes[id], self.shape)
         return Samples(self.dataset.x_train, rows, self.dataset.y_train[rows])
 
     def poisoned(self, sender: str, round: int) -> bool:

@@ -118,7 +118,8 @@ class Data(Section):
     partition: Implied = Field(default=Spec(kind="dominant-label"), description="Who holds which samples.")
     private: dict[Id, Path] = Field(
         default={},
-        description="Node id to an `.npz` with its own `x_train`, `y_train`, in place of a partition.",
+        description="Node id to an `.npz` with its own `x_train`, `y_train`, in place of a partition. "
+        "The server and attackers have samples only if they are listed too.",
     )
     per_node: PositiveInt | None = Field(
         default=None, description="Keep at most this many samples of each share."
@@ -358,7 +359,9 @@ class Scenario(Section):
     @model_validator(mode="after")
     def _name_attackers(self) -> Self:
         for index, attacker in enumerate(self.attackers):
-            attacker.id = attacker.id or f"m{index}"
+            if attacker.id is None:
+                attacker.id = f"m{index}"
+                attacker.model_fields_set.discard("id")  # only an id that the user gave takes over a vertex
         return self
 
     @property

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
+from functools import cached_property
 from pathlib import Path
 from typing import Any, get_args
 
@@ -13,6 +14,7 @@ from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import DuplicateKeyError, SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from waflnet.core import plugins
 from waflnet.core.errors import InputError, at, suggest
@@ -24,9 +26,11 @@ MAX_DEPTH = 32
 #: Counted with aliases expanded.
 MAX_VALUES = 1_000_000
 PATH_OPTIONS = ("file", "folder", "weights")
+ID_KEYS = ("id", "targets", "clients", "vertex", "participants", "between", "edges")
+Overrides = Iterable[str] | Mapping[str, Any]
 
 
-def read_scenario(path: Path, overrides: Iterable[str] = ()) -> Scenario:
+def read_scenario(path: Path, overrides: Overrides = ()) -> Scenario:
     """A bare graph or trace file stands for a scenario with that topology."""
     with at(path):
         return parse_scenario(read_fields(path), path.parent, overrides)
@@ -45,17 +49,24 @@ def read_fields(path: Path) -> Any:
     return parse_yaml(path.read_bytes())
 
 
-def parse_scenario(fields: Any, base: Path, overrides: Iterable[str] = ()) -> Scenario:
+def parse_scenario(fields: Any, base: Path, overrides: Overrides = ()) -> Scenario:
     """Paths in `fields` are relative to `base`, and those in overrides to the working folder."""
     if not isinstance(fields, Mapping | Scenario):
         raise InputError("a scenario is a mapping with at least `topology`, such as `topology: line`")
     fields = copied(fields)
-    for override in overrides:
+    if isinstance(overrides, Mapping):
+        for key, value in copied(overrides).items():
+            with at(key):
+                set_key(fields, key, from_here(value, key))
+        overrides = ()
+    for override in [overrides] if isinstance(overrides, str) else overrides:
         key, equals, text = override.partition("=")
         with at(f"--set {override}"):
             if not equals:
                 raise InputError("write key.path=value")
-            set_key(fields, key.strip(), from_here(parse_yaml(text), key.strip()))
+            key, names_ids = key.strip(), key.strip().rpartition(".")[2] in ID_KEYS
+            value = parse_yaml(f"id: {text}")["id"] if names_ids else from_here(parse_yaml(text), key)
+            set_key(fields, key, value)
     try:
         scenario = Scenario.model_validate(copied(fields))
     except ValidationError as error:
@@ -133,8 +144,43 @@ def specs_of(section: BaseModel, key: str = "") -> Iterator[tuple[str, Spec]]:
                 yield from specs_of(item, f"{place}.")
 
 
+def plugin_files(scenario: Scenario) -> list[Path]:
+    kinds = [spec.kind for _, spec in specs_of(scenario)] + [scenario.data.name or ""]
+    return list(dict.fromkeys(filter(None, map(plugins.file_of, kinds))))
+
+
 class _Constructor(SafeConstructor):
     """`007` is an id as the user wrote it, and so is `2024-01-01`. Number fields convert text."""
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        """As numbers, the ids `1.1` and `1.10` would be one node, and `12e4` would be renamed."""
+        pairs = node.value if isinstance(node, MappingNode) else []
+        plug_in = any(
+            key.value == "kind" and ":" in str(value.value)
+            for key, value in pairs
+            if isinstance(value, ScalarNode)
+        )
+        for key, value in () if plug_in else pairs:
+            self._keep_spelling(key)
+            if key.value in ID_KEYS or (
+                key.value in ("topology", "nodes") and isinstance(value, SequenceNode)
+            ):
+                self._keep_spelling(value)
+        return super().construct_mapping(node, deep)
+
+    @cached_property
+    def _seen(self) -> set[Node]:
+        """Aliases can repeat a list beyond any bound."""
+        return set()
+
+    def _keep_spelling(self, node: Node) -> None:
+        if isinstance(node, SequenceNode) and node not in self._seen:
+            self._seen.add(node)
+            for item in node.value:
+                self._keep_spelling(item)
+        is_number = isinstance(node, ScalarNode) and str(node.tag).endswith((":int", ":float"))
+        if is_number and not re.fullmatch(r"0|-?[1-9]\d*", node.value):
+            node.tag = "tag:yaml.org,2002:str"
 
     def construct_yaml_int(self, node: Any) -> Any:
         return (
@@ -162,7 +208,8 @@ def copied(fields: Mapping[str, Any] | Scenario) -> dict[str, Any]:
             value = {
                 key: item
                 for key, item in value
-                if key != "lr" or key in value.model_fields_set  # or it would contradict an optimizer's
+                # A default `lr` would contradict an optimizer's, and a default `id` would look chosen.
+                if key not in ("lr", "id") or key in value.model_fields_set
             }
         elif isinstance(value, range):
             value = list(value[: MAX_VALUES + 1])
@@ -255,7 +302,8 @@ def _explain(error: ErrorDetails, fields: Any) -> tuple[str, str]:
             if (home := _section_in(field.annotation)) and name in home.model_fields
         ] + [name] * (name in Scenario.model_fields)
         hint = suggest(name, owner.model_fields)
-        if not get_close_matches(name.lower(), owner.model_fields, cutoff=0.8):
+        close = get_close_matches(name.lower(), owner.model_fields, cutoff=0.8)
+        if not (close or name.lower().startswith(tuple(owner.model_fields))):
             hint = f"{_as_option(error, owner, fields)}The keys here are {', '.join(owner.model_fields)}."
         return key, "unknown key. " + (f"Did you mean {' or '.join(homes)}?" if homes else hint)
     if error["type"] == "missing":

@@ -1,5 +1,6 @@
 """The commands that take a run off this machine."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -17,7 +18,7 @@ def compose(
     from waflnet.deploy.compose_file import write_compose
 
     write_compose(scenario, out)
-    print(f"Wrote {out}. Start it with: docker compose -f {out} up")
+    print(f"Wrote {out}. Start it with: docker compose -f {shlex.quote(str(out))} up")
 
 
 def deploy(

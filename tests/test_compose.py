@@ -68,6 +68,18 @@ def test_files_outside_the_scenarios_folder_are_mounted_and_dollars_stay_text(tm
     assert launcher["command"] == ["containers", f"{tmp_path}/my $$HOME/s.yaml"]
 
 
+def test_an_id_that_looks_like_a_path_is_not_mounted(tmp_path):
+    scenario = {
+        "topology": [["/usr", "${HOME}"]],
+        "attackers": [{"id": "/etc", "attack": "rmp", "targets": "/usr"}],
+    }
+    (file := tmp_path / "s.yaml").write_text(json.dumps(scenario))
+    text = compose_text(file, ".")
+    volumes = YAML(typ="safe").load(text)["services"]["launcher"]["volumes"]
+    assert [each["target"] for each in volumes if isinstance(each, dict)] == ["/datasets", str(tmp_path)]
+    assert "${HOME}" not in text
+
+
 def test_somebody_elses_compose_file_is_kept(tmp_path):
     (out := tmp_path / "docker-compose.yml").write_text("services: {}\n")
     with pytest.raises(waflnet.InputError, match="not written by waflnet"):

@@ -1,6 +1,7 @@
 import gzip
 import json
 import pickle
+import shutil
 from urllib.error import URLError
 
 import numpy as np
@@ -11,10 +12,12 @@ from hypothesis import strategies as st
 from PIL import Image
 from torch.utils.data import DataLoader, TensorDataset, random_split
 
+import waflnet
 from waflnet import InputError
 from waflnet.api import scenario_from
 from waflnet.core.data.partitions import partition
 from waflnet.core.data.sources import load_data
+from waflnet.core.data.store import cached_at
 from waflnet.core.kinds import Spec
 
 RNG = np.random.default_rng(0)
@@ -94,6 +97,37 @@ def test_an_image_folder(tmp_path):
     with pytest.raises(InputError, match=r"c\.jpg .*resize"):
         load({"folder": tmp_path})
     assert load({"folder": tmp_path, "resize": [6, 8]}).x_test.shape == (5, 3, 6, 8)
+
+
+@pytest.mark.parametrize(
+    ("folders", "sizes"),
+    [
+        (["training/a", "training/b", "testing/a", "testing/b"], (10, 10)),
+        (["seg_train/a", "seg_train/b", "seg_test/a", "seg_test/b"], (10, 10)),
+        (["train", "tram"], (8, 2)),
+    ],
+)
+def test_splits_are_told_from_classes(tmp_path, folders, sizes):
+    for name in folders:
+        (folder := tmp_path / "all" / name).mkdir(parents=True)
+        for number in range(5):
+            Image.new("L", (4, 4), 100 * name.endswith(("b", "m"))).save(folder / f"{number}.png")
+    data = load({"folder": tmp_path / "all"})
+    assert (len(data.y_train), len(data.y_test)) == sizes
+    assert data.y_train.tolist() == (data.x_train[:, 0, 0, 0] // 100).tolist()
+    with pytest.raises(InputError, match="all images are in all"):
+        load({"folder": tmp_path})
+
+
+def test_a_float64_model_gets_every_digit(npz, run, engine):
+    x = 1 + X * 1e-10  # all ones in float32
+    scenario = {"topology": [["a", "b"]], "rounds": 1, "data": {"file": npz(x), "partition": "iid"}}
+    done = run(scenario | {"model": torch.nn.Linear(3, 3).double()})
+    assert np.array_equal(done.plan.dataset.x_train, x)
+    shutil.rmtree(cached_at(done.plan.data))
+    longer = waflnet.resume(done.path, rounds=2, engine=engine, quiet=True, report=False)
+    assert np.array_equal(longer.plan.dataset.x_test, x)
+    assert run(scenario).plan.dataset.x_train.dtype == np.float32
 
 
 def test_a_users_dataset_in_each_form():

@@ -22,7 +22,6 @@ from support import WAFLNET, assert_same_bits, wait_until
 import waflnet
 from waflnet.api import DegradedRun
 from waflnet.core.folder import RunFolder
-from waflnet.core.plan import Plan
 from waflnet.core.scenario import Host
 from waflnet.deploy.by_hand import collect_bundles, write_bundles
 from waflnet.deploy.placement import place
@@ -260,7 +259,8 @@ def loopback_hosts(*groups):
 
 
 def test_bundles_started_by_hand_give_the_same_bits_and_a_stray_one_is_named(run, engine, tmp_path):
-    scenario = {"rounds": 3, "topology": {"kind": "line", "nodes": 2}, "data": SCENARIO["data"]}
+    scenario = {"rounds": 12, "topology": {"kind": "line", "nodes": 2}, "data": SCENARIO["data"]}
+    scenario["checkpoint"] = {"every": 1}
     scenario["hosts"] = loopback_hosts(["0"], ["1"])
     first, second = write_bundles(scenario, tmp_path / "bundles", quiet=True)
     stray = write_bundles(scenario, tmp_path / "again", quiet=True)[0]
@@ -287,6 +287,7 @@ def test_bundles_started_by_hand_give_the_same_bits_and_a_stray_one_is_named(run
             process.kill()
             process.wait()
 
+    assert RunFolder(first).checkpoints("0") == RunFolder(second).checkpoints("1") == [0, 1, 2, 4, 8, 11, 12]
     collected = collect_bundles([tmp_path / "bundles"], tmp_path / "out", **QUIET)
     assert collected.status == "finished"
     assert_same_bits(collected, run(scenario))
@@ -299,35 +300,6 @@ def test_bundles_started_by_hand_give_the_same_bits_and_a_stray_one_is_named(run
     with pytest.warns(DegradedRun):
         assert collect_bundles([second], tmp_path / "half", **QUIET).summary["unfinished"] == {"0": 0}
     assert_same_bits(waflnet.resume(tmp_path / "half", engine=engine, **QUIET), collected)
-
-
-def test_private_data_and_keys_stay_with_their_owners(tmp_path):
-    random = np.random.default_rng(0)
-    xs = {id: random.random((20, 6), np.float32) for id in ("0", "1", "test")}
-    for id, x in xs.items():
-        part = "test" if id == "test" else "train"
-        np.savez(tmp_path / f"{id}.npz", **{f"x_{part}": x, f"y_{part}": np.arange(20) % 2})
-    scenario = {
-        "topology": {"kind": "line", "nodes": 2},
-        "data": {"file": tmp_path / "test.npz", "private": {id: tmp_path / f"{id}.npz" for id in "01"}},
-        "server": {"defense": "none"},
-        "attackers": [{"attack": "gaussian", "targets": ["0"]}],
-        "hosts": loopback_hosts(["0"], ["1", "server"], ["m0"]),
-    }
-    bundles = write_bundles(scenario, tmp_path / "bundles", quiet=True)
-    for bundle, ids in zip(bundles, (["0"], ["1", "server"], ["m0"]), strict=True):
-        everything = b"".join(path.read_bytes() for path in bundle.rglob("*") if path.is_file())
-        assert {id for id in "01" for row in xs[id] if row.tobytes() in everything} == {*ids} & {*"01"}
-        keys = {key.parent.name: stat.S_IMODE(key.stat().st_mode) for key in bundle.rglob("secret.key")}
-        assert keys == dict.fromkeys(ids, 0o600)
-    assert np.array_equal(Plan.open(RunFolder(bundles[1])).samples("1").x, xs["1"])
-
-    for change in (
-        {"server": {"defense": "fltrust"}},
-        {"attackers": [{"attack": "label-flip", "targets": 0}]},
-    ):
-        with pytest.raises(waflnet.InputError, match="do not travel"):
-            write_bundles(scenario | change, tmp_path / "refused", quiet=True)
 
 
 def test_the_mirror_follows_a_journal_that_was_written_over(tmp_path):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from waflnet import InputError, Topology
+from waflnet import InputError, Scenario, Topology
 from waflnet.api import scenario_from
 from waflnet.prepare.contacts import contacts_of
 from waflnet.prepare.draft import draft
@@ -47,6 +47,18 @@ def test_taking_over_a_vertex_leaves_all_shares_as_they_were():
         assert after.plan.nodes == ["0", "2"]
         assert all(np.array_equal(after.shares[id], before.shares[id]) for id in "012")
         assert (after.contacts == before.contacts) == (place is None)
+
+
+def test_only_a_chosen_id_takes_over_a_vertex():
+    pair, attacker = {"topology": [["m0", "b"]]}, {"attack": "gaussian", "targets": "b"}
+    for scenario in (pair | {"attackers": [attacker]}, Scenario(**pair, attackers=[attacker])):
+        with pytest.raises(InputError, match="write `id: m0` to take that node over"):
+            draft(scenario_from(scenario))
+    for chosen in (
+        attacker | {"id": "m0"},
+        {"attack": "gaussian"},
+    ):  # without targets, it can mean nothing else
+        assert draft(scenario_from(pair | {"attackers": [chosen]})).plan.nodes == ["b"]
 
 
 def test_a_trace_decides_who_hears_whom(run, tmp_path):
@@ -96,6 +108,8 @@ def test_a_short_topology_of_ones_own_sets_the_length():
         (LINE | {"presence": {3: [1, 2]}}, "presence: there is no node '3'"),
         ({"topology": [["a", "server"]]}, "needs a `server` section"),
         ({"topology": [["a", "b" * 300]]}, "too long"),
+        ({"topology": [["a", "b\nrm -r ~"]]}, "line break"),
+        ({"topology": [["a", "\x1b[2J"]]}, "control character"),
     ],
 )
 def test_impossible_placements(scenario, message):

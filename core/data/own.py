@@ -1,5 +1,6 @@
 """A user's own data: an `.npz`, an image folder or a torch `Dataset`."""
 
+import re
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from waflnet.core.data.store import ARRAYS, Array, Dataset
 from waflnet.core.errors import InputError, at
@@ -41,19 +43,36 @@ def read_images(folder: Path, size: tuple[int, int] | None) -> list[Array]:
     """`train/<class>/` and `test/<class>/`, or `<class>/` alone, of which a fifth becomes the test set."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder")
-    parts = {path.name.lower(): path for path in folder.iterdir() if path.is_dir()}
-    test = next((parts[name] for name in ("test", "val", "valid", "validation") if name in parts), None)
-    if "train" in parts and test:
-        train_files, test_files = _image_files(parts["train"]), _image_files(test)
+    train, test = _split(folder, "train"), _split(folder, "test") or _split(folder, "val")
+    if train and test:
+        train_files, test_files = _image_files(train), _image_files(test)
         files, is_test = (
             train_files + test_files,
             np.repeat([False, True], [len(train_files), len(test_files)]),
         )
     else:
-        files = _image_files(parts.get("train", folder))
+        files = _image_files(train or folder)
         is_test = rng("test split").permutation(len(files)) < TEST_SHARE * len(files)
+    if len({label for _, label in files}) < 2:
+        raise InputError(
+            f"all images are in {files[0][1]}: name the folder that has one folder for each class"
+        )
     x, y = _pixels([path for path, _ in files], size), np.array([label for _, label in files])
     return [x[~is_test], y[~is_test], x[is_test], y[is_test]]
+
+
+def _split(folder: Path, word: str) -> Path | None:
+    """Such as `Train`, `training` or `seg_train`. A class of that name holds images, not folders."""
+    named = [
+        path
+        for path in sorted(folder.glob("[!.]*"))
+        if re.search(rf"(?<![a-z]){word}(ing|id|idation)?(?![a-z])", path.name.lower())
+        and any(inner.is_dir() for inner in path.glob("[!.]*"))
+    ]
+    exact = [path for path in named if path.name.lower() == word]
+    if len(named := exact or named) > 1:
+        raise InputError(f"{named[0]} and {named[1]} may both be the {word} set: name one of them `{word}`")
+    return named[0] if named else None
 
 
 def _image_files(folder: Path) -> list[tuple[Path, str]]:
@@ -103,8 +122,9 @@ def read_samples(part: Any) -> list[Array]:
     return [np.stack(column) for column in columns]
 
 
-def tidy(x_train: Array, y_train: Array, x_test: Array, y_test: Array) -> Dataset:
-    x_train, x_test = inputs(x_train, "x_train"), inputs(x_test, "x_test")
+def tidy(arrays: Sequence[Array], floats: DTypeLike) -> Dataset:
+    x_train, y_train, x_test, y_test = arrays
+    x_train, x_test = inputs(x_train, "x_train", floats), inputs(x_test, "x_test", floats)
     y_train, y_test = labels(y_train, "y_train"), labels(y_test, "y_test")
     for part, x, y in (("train", x_train, y_train), ("test", x_test, y_test)):
         if len(x) != len(y):
@@ -127,8 +147,8 @@ def tidy(x_train: Array, y_train: Array, x_test: Array, y_test: Array) -> Datase
     return Dataset(x_train, y[: len(y_train)], x_test, y[len(y_train) :])
 
 
-def inputs(x: Array, name: str) -> Array:
-    """uint8 images stay uint8, channels first. Other integers become int64, and floats float32."""
+def inputs(x: Array, name: str, floats: DTypeLike) -> Array:
+    """uint8 images stay uint8, channels first. Other integers become int64, and floats the given type."""
     if x.dtype.kind not in "buif" or x.ndim == 0 or x.size == 0:
         raise InputError(f"{name} must be a non-empty array of numbers, not {x.dtype} {x.shape}")
     if x.dtype == np.uint8 and x.ndim in (3, 4):
@@ -136,7 +156,7 @@ def inputs(x: Array, name: str) -> Array:
             return x[:, None]
         return x.transpose(0, 3, 1, 2) if x.shape[3] in (1, 3, 4) and x.shape[1] not in (1, 3) else x
     with np.errstate(over="ignore"):
-        x = x.astype(np.float32 if x.dtype.kind == "f" else np.int64, copy=False)
+        x = x.astype(floats if x.dtype.kind == "f" else np.int64, copy=False)
     if not (finite := np.isfinite(x).reshape(len(x), -1).all(1)).all():
         raise InputError(f"{name} has a NaN or an infinite value in sample {finite.argmin()}")
     return x[:, None] if x.ndim == 1 else x

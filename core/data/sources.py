@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from waflnet.core.data import own
 from waflnet.core.data.store import ARRAYS, Array, Dataset
@@ -23,15 +24,15 @@ DATASETS = Kinds(
 )
 
 
-def load_data(data: Data) -> tuple[Dataset, dict[str, Array]]:
-    """The data set, and the training rows of each node that brings its own."""
+def load_data(data: Data, floats: DTypeLike = np.float32) -> tuple[Dataset, dict[str, Array]]:
+    """The data set, and the training rows of each participant that brings its own."""
     if not data.private:
-        return _tidy(_source(data), data.file), {}
+        return _tidy(_source(data), data.file, floats), {}
     xs, ys = [], []
     for file in data.private.values():
         x, y = own.read_arrays(file, ARRAYS[:2])
         with at(file):
-            xs.append(x := own.inputs(x, "x_train"))
+            xs.append(x := own.inputs(x, "x_train", floats))
             ys.append(y := own.labels(y, "y_train"))
             if len(x) != len(y):
                 raise InputError(f"x_train has {len(x)} samples, but y_train has {len(y)} labels")
@@ -45,7 +46,7 @@ def load_data(data: Data) -> tuple[Dataset, dict[str, Array]]:
         source = _source(data)
         test = [source.x_test, source.y_test] if isinstance(source, Dataset) else source[2:]
     with at(f"private, with the test set of {data.file or data.folder or data.name}"):
-        dataset = own.tidy(np.concatenate(xs), own.joined(ys), *test)
+        dataset = own.tidy([np.concatenate(xs), own.joined(ys), *test], floats)
     rows = np.split(np.arange(len(dataset.y_train)), np.cumsum([len(x) for x in xs])[:-1])
     return dataset, dict(zip(data.private, rows, strict=True))
 
@@ -54,11 +55,11 @@ def load_named(name: str, options: dict[str, Any]) -> Dataset:
     return load_data(Data(name=name, options=options))[0]
 
 
-def _tidy(source: Dataset | list[Array], file: Path | None) -> Dataset:
+def _tidy(source: Dataset | list[Array], file: Path | None, floats: DTypeLike) -> Dataset:
     if isinstance(source, Dataset):
         return source
     with at(file) if file else nullcontext():
-        return own.tidy(*source)
+        return own.tidy(source, floats)
 
 
 def _source(data: Data) -> Dataset | list[Array]:

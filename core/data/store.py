@@ -4,11 +4,12 @@ import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from waflnet.core.errors import InputError
 from waflnet.core.files import atomic, cache_folder
 
 Array = NDArray[Any]
@@ -45,6 +46,30 @@ class Samples:
         """A fresh copy of the inputs, as the model sees them."""
         x = self.source[self.rows]
         return np.divide(x, np.float32(255), dtype=np.float32) if x.dtype == np.uint8 else x
+
+
+class Withheld(Samples):
+    """Stands for the samples of one who has no file under `data.private`. Only size and shape can be read."""
+
+    def __init__(self, id: str, size: int, shape: tuple[int, ...]) -> None:
+        self._id, self._size, self._shape = id, size, shape
+
+    def __len__(self) -> int:
+        return self._size
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise needs_a_file(self._id) if name in ("source", "rows", "y") else AttributeError(name)
+
+
+def needs_a_file(id: str) -> InputError:
+    return InputError(
+        f"{id} needs training samples, and gets none of the nodes' private ones: "
+        f"give it a file of its own, as `{id}: its.npz` under data.private"
+    )
 
 
 @dataclass(frozen=True)

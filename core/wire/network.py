@@ -30,6 +30,8 @@ class Network(BaseModel):
     addresses: dict[str, Address]
     #: All were listening before any began, so nobody needs time to start.
     started_together: bool = False
+    #: No launcher watches, so each participant deletes its own old checkpoints.
+    by_hand: bool = False
 
     @classmethod
     def create(cls, folder: RunFolder, fingerprint: str, addresses: Mapping[str, Address]) -> Self:

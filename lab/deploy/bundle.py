@@ -6,11 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from waflnet.core.data.store import Array, Dataset
+from waflnet.core.data.store import Dataset
 from waflnet.core.errors import InputError
 from waflnet.core.folder import RunFolder
 from waflnet.core.plan import Plan
-from waflnet.core.scenario import SERVER
 from waflnet.core.wire.network import Network
 from waflnet.deploy.transfer import RESULT
 
@@ -18,36 +17,12 @@ from waflnet.deploy.transfer import RESULT
 WHOLE = "whole-shares"
 
 
-def shares_for(plan: Plan, ids: Collection[str], guard: bool) -> dict[str, Array]:
-    """With `data.private`, the server's and attackers' samples are drawn from the nodes' own files.
-
-    With `guard`, rows of a node that runs elsewhere stay behind, and whoever would read them is refused.
-    """
-    shares = {id: np.load(plan.share_file(id)) for id in ids}
-    if not (guard and (private := plan.scenario.data.private)):
-        return shares
-    drawn = {id for id, attacker in plan.scenario.attacker_of.items() if attacker.samples}
-    owners = [id for id in ids if id in private and id not in drawn]
-    own = np.concatenate([np.empty(0, np.int64), *(shares[id] for id in owners)])
-    for id in ids:
-        if not np.isin(shares[id], own).all():
-            if _reads_samples(plan, id):
-                fix = (
-                    "set `server.samples: 0` and a defense that needs none"
-                    if id == SERVER
-                    else "give it a vertex and a file of its own, and no `samples`"
-                )
-                raise InputError(
-                    f"data.private: {plan.name(id)} works on samples drawn from the nodes' private files, "
-                    f"which do not travel to other hosts: {fix}"
-                )
-            shares[id] = shares[id][:0]
-    return shares
-
-
-def write_bundle(plan: Plan, shares: dict[str, Array], path: Path) -> RunFolder:
+def write_bundle(plan: Plan, ids: Collection[str], path: Path) -> RunFolder:
     """Training rows are numbered anew. Parts that have a history come with their latest checkpoint."""
     source, bundle = plan.folder, RunFolder(path)
+    shares, private = {id: np.load(plan.share_file(id)) for id in ids}, plan.scenario.data.private
+    # A stored run's shares may draw on the private files of others.
+    shares |= {id: shares[id][:0] for id in ids if private and id not in private}
     path.mkdir(0o700, exist_ok=True)
     _copy_plan(source, bundle, "shares", WHOLE)
     shutil.copyfile(source.network, bundle.network)
@@ -106,23 +81,3 @@ def _copy_plan(source: RunFolder, target: RunFolder, shares: str, shares_as: str
     shutil.copytree(source.plan, target.plan, ignore=lambda at, _: apart if Path(at) == source.plan else [])
     shutil.copytree(source.plan / shares, target.plan / shares_as)
     shutil.copyfile(source.scenario, target.scenario)
-
-
-def _reads_samples(plan: Plan, id: str) -> bool:
-    """A plug-in is taken to read them."""
-    from waflnet.attacker import Attack
-    from waflnet.attacker.kinds import build_attack
-    from waflnet.defense.kinds import build_chain
-
-    if id == SERVER and (server := plan.scenario.server):
-        try:
-            for defense in build_chain(server.defense):
-                defense.check(len(plan.roles), True, 0)
-        except InputError:
-            return True
-        return any(":" in spec.kind for spec in server.defense)
-    attacker = plan.scenario.attacker_of[id]
-    attack = build_attack(attacker.attack)
-    crafts = type(attack).craft is not Attack.craft
-    blind = set(attack.knows) <= {"victim"} and ":" not in attacker.attack.kind
-    return attacker.insider or (crafts and not blind)

@@ -10,7 +10,7 @@ from waflnet import api
 from waflnet.core.errors import InputError
 from waflnet.core.folder import RunFolder
 from waflnet.core.wire.network import Network
-from waflnet.deploy.bundle import find_bundles, merge, shares_for, write_bundle
+from waflnet.deploy.bundle import find_bundles, merge, write_bundle
 from waflnet.deploy.placement import place, require_hosts
 from waflnet.launch.display import Display, printable
 
@@ -32,10 +32,12 @@ def write_bundles(
     with tempfile.TemporaryDirectory() as scratch:
         plan = draft(parsed, display.say).write(RunFolder(Path(scratch)))
         placed = place(hosts, plan.roles)
-        shares = [shares_for(plan, own, guard=True) for own in placed]
-        Network.create(plan.folder, plan.fingerprint, {id: at for own in placed for id, at in own.items()})
+        addresses = {id: at for own in placed for id, at in own.items()}
+        network = Network.create(plan.folder, plan.fingerprint, addresses)
+        network.by_hand = True
+        network.save(plan.folder)
         out.mkdir(parents=True, exist_ok=True)
-        for host, own in zip(hosts, shares, strict=True):
+        for host, own in zip(hosts, placed, strict=True):
             if own:
                 path = out / host.address
                 paths.append(path := out / f"{host.address}-{host.port}" if path.exists() else path)

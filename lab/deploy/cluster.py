@@ -61,7 +61,7 @@ class RayEngine:
                 site = fleet.add(f"Ray node {hosts[node]} ({node[:6]})", RayLine(actor.remote(), fleet))
                 site.addresses = {ids[index]: Address(host=hosts[node]) for index in indices}
             fleet.greet(fleet.sites, patience)
-            fleet.launch(plan, monitor, guard=False)
+            fleet.launch(plan, monitor)
         finally:
             fleet.close()
             ray.util.remove_placement_group(group)

@@ -13,11 +13,10 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from waflnet.core import plugins
 from waflnet.core.errors import InputError, at
 from waflnet.core.files import write_text
 from waflnet.core.scenario import Scenario
-from waflnet.core.scenario_file import read_scenario, specs_of
+from waflnet.core.scenario_file import plugin_files, read_scenario, specs_of
 
 HEADER = "# Written by `waflnet compose`. Start it with `docker compose up`; results appear under runs/.\n"
 PACKAGE = Path(__file__).resolve().parents[1]
@@ -143,9 +142,13 @@ def _inputs(source: Path, scenario: Scenario) -> list[Path]:
 
     They keep their paths in the container, so that the run can be resumed outside of it.
     """
-    kinds = [spec.kind for _, spec in specs_of(scenario)] + [scenario.data.name or ""]
-    folders = [file.parent for file in map(plugins.file_of, kinds) if file]
-    named = scenario.model_dump(mode="json", exclude={"hosts"})
+    # A built-in topology's other options hold node ids, which may look like paths.
+    options = [
+        spec.options.get("file") if key == "topology" and ":" not in spec.kind else spec.options
+        for key, spec in specs_of(scenario)
+    ]
+    named = [*options, scenario.data.model_dump(mode="json"), str(scenario.model.weights)]
+    folders = [file.parent for file in plugin_files(scenario)]
     paths = {_located(source).parent, source.resolve(), *folders, *_paths_in(named)}
     return sorted(path for path in paths if not paths & set(path.parents))
 

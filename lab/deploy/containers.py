@@ -21,7 +21,7 @@ from waflnet.core.files import write_text
 from waflnet.core.folder import RunFolder
 from waflnet.core.plan import Plan
 from waflnet.core.wire.network import Address, Network
-from waflnet.deploy.bundle import shares_for, write_bundle
+from waflnet.deploy.bundle import write_bundle
 from waflnet.deploy.compose_file import BUNDLES, READY, service_names
 from waflnet.deploy.transfer import Mirror, put
 from waflnet.launch.watch import Watcher
@@ -89,7 +89,7 @@ class ContainerEngine:
             with ExitStack() as locks:
                 for id, folder in folders.items():
                     _empty(folder.path)
-                    write_bundle(plan, shares_for(plan, [id], guard=False), folder.path)
+                    write_bundle(plan, [id], folder.path)
                     locks.enter_context(ties[id].launcher)
                     ties[id].participant.acquire()
                     ties[id].participant.release()

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from waflnet.core.errors import RunError
 from waflnet.core.plan import Plan, version_clashes
 from waflnet.core.wire.network import Address, Network
-from waflnet.deploy.bundle import shares_for, write_bundle
+from waflnet.deploy.bundle import write_bundle
 from waflnet.deploy.outpost import packed, unpacked
 from waflnet.deploy.transfer import RESULT, pieces, put
 from waflnet.launch.agent import take_report
@@ -88,10 +88,10 @@ class Fleet:
             for name, here, there in version_clashes(report["hello"]):
                 raise RunError(f"{site.name} has {name} {there}, but this machine has {here}: match them")
 
-    def launch(self, plan: Plan, monitor: "Monitor", guard: bool) -> None:
-        """The sites have their `addresses`. `guard` keeps `data.private` with its owners."""
+    def launch(self, plan: Plan, monitor: "Monitor") -> None:
+        """The sites have their `addresses`."""
         try:
-            self._prepare(plan, guard, monitor.display.say)
+            self._prepare(plan, monitor.display.say)
             self._plan = plan
             for site in self._busy:
                 site.order(start=max(plan.scenario.faults.start_timeout, PATIENCE * plan.timeout))
@@ -115,9 +115,8 @@ class Fleet:
     def _busy(self) -> list[Site]:
         return [site for site in self.sites if site.addresses]
 
-    def _prepare(self, plan: Plan, guard: bool, say: Callable[[str], None]) -> None:
+    def _prepare(self, plan: Plan, say: Callable[[str], None]) -> None:
         sites, patience = self._busy, plan.scenario.faults.start_timeout
-        shares = {site: shares_for(plan, site.addresses, guard) for site in sites}
         for site in sites:
             say(f"{site.name}: {', '.join(map(plan.name, site.addresses))}")
             site.order(listen={id: [at.bind or at.host, at.port] for id, at in site.addresses.items()})
@@ -141,7 +140,7 @@ class Fleet:
         with tempfile.TemporaryDirectory() as scratch:
             for number, site in enumerate(sites):
                 site.outbox.put(
-                    _upload(write_bundle(plan, shares[site], Path(scratch, str(number))).path, site)
+                    _upload(write_bundle(plan, site.addresses, Path(scratch, str(number))).path, site)
                 )
             list(self._answers(sites, "stopped", patience))
 

@@ -73,7 +73,7 @@ class SshEngine:
         try:
             for site, addresses in zip(fleet.sites, place(plan.scenario.hosts, plan.roles), strict=True):
                 site.addresses = addresses
-            fleet.launch(plan, monitor, guard=True)
+            fleet.launch(plan, monitor)
         finally:
             fleet.close()
 

@@ -12,7 +12,9 @@ LINE_EVERY = 2.0
 
 class Display:
     def __init__(self, quiet: bool = False) -> None:
-        self._console = Console(file=sys.stdout, quiet=quiet, markup=False, highlight=False, soft_wrap=True)
+        self._console = Console(
+            file=sys.stdout, quiet=quiet, markup=False, emoji=False, highlight=False, soft_wrap=True
+        )
         self._bar: Progress | None = None
         self._first: tuple[float, int] | None = None
         self._line = (0.0, -1)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from waflnet.core.data.store import Array, Dataset
+from waflnet.core.data.store import Array, Dataset, needs_a_file
 from waflnet.core.errors import InputError, at
 from waflnet.core.layout import Layout, is_finite
 from waflnet.core.models import build_model, load_weights
@@ -84,8 +84,15 @@ def check_defenses(
                 defense.check(most, False, min(len(shares[id]) for id in nodes))
     if scenario.server:
         with at("server.defense"):
+            most = _most_senders(contacts, [SERVER])
             for defense in build_chain(scenario.server.defense):
-                defense.check(_most_senders(contacts, [SERVER]), True, len(shares[SERVER]))
+                try:
+                    defense.check(most, True, len(shares[SERVER]))
+                except InputError:
+                    if not scenario.data.private or SERVER in scenario.data.private:
+                        raise
+                    defense.check(most, True, scenario.server.samples)  # any fault besides the missing file
+                    raise needs_a_file(SERVER) from None
 
 
 def _most_senders(contacts: Topology, receivers: list[str]) -> int:

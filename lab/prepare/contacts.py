@@ -1,5 +1,6 @@
 """All links of a run: the topology, with the server and the attackers placed in it."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -23,6 +24,8 @@ TOPOLOGIES = Kinds(
 DEFAULT_ROUNDS = 100
 MAX_PARTICIPANTS = 10_000
 MAX_ID_BYTES = 240
+#: These would forge lines on the terminal and in a bundle's commands, or cannot be written at all.
+_CONTROL = re.compile(r"[\x00-\x08\n-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def contacts_of(scenario: Scenario) -> Topology:
@@ -45,6 +48,12 @@ def place_everybody(scenario: Scenario) -> tuple[Topology, list[str]]:
     # One who takes over a node's vertex keeps its share, so that the other nodes' shares do not change.
     natives = _build(scenario.model_copy(update={"rounds": 1}), {}).nodes if places else topology.nodes
 
+    for index, (id, attacker) in enumerate(attackers.items()):
+        if id in natives and "id" not in attacker.model_fields_set and (attacker.targets or id in places):
+            raise InputError(
+                f"attackers[{index}].id: its default, {id!r}, is a node of the topology: "
+                f"give it another id, or write `id: {id}` to take that node over"
+            )
     if server and server.vertex and server.vertex != SERVER:
         _require([server.vertex], topology.nodes, "server.vertex")
         if SERVER in topology.nodes:
@@ -55,7 +64,10 @@ def place_everybody(scenario: Scenario) -> tuple[Topology, list[str]]:
     holders = [id for id in topology.nodes if id != SERVER and (id not in places or id in natives)]
     nodes = [id for id in holders if id not in attackers]
     if not nodes or len(holders) + len(attackers) > MAX_PARTICIPANTS:
-        raise InputError(f"topology: it has {len(nodes)} honest nodes; a run takes 1 to {MAX_PARTICIPANTS:,}")
+        raise InputError(
+            f"topology: it has {len(nodes):,} honest nodes and {len(attackers):,} attackers; "
+            f"a run takes at least one node, and {MAX_PARTICIPANTS:,} in all"
+        )
 
     if server:
         clients = server.clients if server.clients is not None else [] if SERVER in topology.nodes else "all"
@@ -74,6 +86,8 @@ def place_everybody(scenario: Scenario) -> tuple[Topology, list[str]]:
 
     if both := [id for id in scenario.presence if id in attackers]:
         raise InputError(f"presence: {both[0]!r} is an attacker: give it `rounds` instead")
+    if odd := [id for id in topology.nodes if _CONTROL.search(id)]:
+        raise InputError(f"the id {odd[0]!a:.80} holds a line break or another control character: remove it")
     if long := [id for id in topology.nodes if len(file_name(id)) > MAX_ID_BYTES]:
         raise InputError(f"topology: the id {long[0]!r:.40}... is too long for a file name: shorten it")
     _require(scenario.presence, [*nodes, *[SERVER] * bool(server)], "presence")

@@ -1,7 +1,6 @@
 """A scenario with all its inputs loaded and checked, ready to be written into a run folder."""
 
 import hashlib
-import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -15,9 +14,9 @@ from waflnet.attacker.kinds import ATTACKS, build_attack
 from waflnet.attacker.workshop import Workshop
 from waflnet.core import plugins
 from waflnet.core.checkpoint import save_tensors
-from waflnet.core.data.partitions import PARTITIONS, balanced_draw, partition
+from waflnet.core.data.partitions import PARTITIONS
 from waflnet.core.data.sources import DATASETS, load_data
-from waflnet.core.data.store import Array, Dataset, Samples, cached_at
+from waflnet.core.data.store import Array, Dataset, Samples, Withheld, cached_at, needs_a_file
 from waflnet.core.errors import InputError, at
 from waflnet.core.files import write_text
 from waflnet.core.folder import RunFolder
@@ -27,14 +26,15 @@ from waflnet.core.kinds import Kinds
 from waflnet.core.layout import Layout, State
 from waflnet.core.models import MODELS
 from waflnet.core.plan import Plan, versions
-from waflnet.core.scenario import SERVER, Scenario
-from waflnet.core.scenario_file import scenario_yaml, specs_of
-from waflnet.core.seeds import derive, rng
+from waflnet.core.scenario import Scenario
+from waflnet.core.scenario_file import plugin_files, scenario_yaml, specs_of
+from waflnet.core.seeds import derive
 from waflnet.core.training.optimizers import OPTIMIZERS
 from waflnet.core.training.step import one_thread
 from waflnet.defense.kinds import DEFENSES
 from waflnet.prepare.checks import check_defenses, check_model
 from waflnet.prepare.contacts import TOPOLOGIES, place_everybody
+from waflnet.prepare.shares import deal
 from waflnet.topology import Topology
 
 #: The table for each key that names a kind.
@@ -57,6 +57,8 @@ class Draft:
     #: By digest. Nodes measure against all of these, also any that another draft lends.
     poisons: dict[str, State] = field(default_factory=dict)
     probes: dict[str, Samples] = field(default_factory=dict)
+    #: Plug-ins and weights by their path, as they were when checked: a sweep may write them hours later.
+    files: dict[str, bytes] = field(default_factory=dict)
 
     def write(self, folder: RunFolder) -> Plan:
         """`plan.json` comes last, so a folder that has it is complete."""
@@ -76,9 +78,9 @@ class Draft:
             np.save(place / "y.npy", probe.y)
         for original, copy in plan.code.items():
             (target := folder.plan / "code" / copy).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(original, target)
-        if plan.scenario.model.weights:
-            shutil.copyfile(plan.scenario.model.weights, folder.plan / "weights.pt")
+            target.write_bytes(self.files[original])
+        if weights := plan.scenario.model.weights:
+            (folder.plan / "weights.pt").write_bytes(self.files[str(weights)])
         plan.save()
         return Plan.open(folder)
 
@@ -138,9 +140,11 @@ def _draft(scenario: Scenario, say: Callable[[str], None]) -> Draft:
         raise InputError("topology: two ids differ in letter case alone, which file names here cannot tell")
     with at("data"):
         dataset, private = load_data(scenario.data)
-    shares = _shares(scenario, dataset, holders, private)
+    shares, sizes = deal(scenario, dataset.y_train, holders, private)
     nodes = [id for id in holders if id not in scenario.attacker_of]
     layout, step = check_model(scenario, dataset)
+    if layout.dtype == torch.float64:
+        dataset, _ = load_data(scenario.data, np.float64)
     check_defenses(scenario, contacts, nodes, shares)
     plan = Plan(
         versions=versions(),
@@ -150,7 +154,7 @@ def _draft(scenario: Scenario, say: Callable[[str], None]) -> Draft:
         data=dataset.digest,
         shape=dataset.train.shape,
         classes=dataset.classes,
-        sizes={id: len(rows) for id, rows in shares.items()},
+        sizes=sizes,
         step=step,
         model_bytes=layout.nbytes,
     )
@@ -158,39 +162,15 @@ def _draft(scenario: Scenario, say: Callable[[str], None]) -> Draft:
     _arm_attackers(made, layout, say)
     plan.code = _users_files(scenario)
     files = [*plan.code, *([str(scenario.model.weights)] if scenario.model.weights else [])]
+    made.files = {file: Path(file).read_bytes() for file in files}
     plan.inputs = {
         "data": dataset.digest,
         "shares": _digest(shares.values()),
         "contacts": _digest([contacts.intervals]),
         "poisons": " ".join(plan.poisons.values()),
-        **{file: hashlib.sha256(Path(file).read_bytes()).hexdigest()[:24] for file in files},
+        **{file: hashlib.sha256(content).hexdigest()[:24] for file, content in made.files.items()},
     }
     return made
-
-
-def _shares(
-    scenario: Scenario, dataset: Dataset, holders: list[str], private: dict[str, Array]
-) -> dict[str, Array]:
-    """Attackers off the topology, and the server, draw theirs apart, so that nodes' shares never change."""
-    seed, labels = scenario.seed, dataset.y_train
-    if private and (odd := set(private) ^ set(holders)):
-        raise InputError(
-            f"data.private: it needs one file for each node, but differs in {', '.join(sorted(odd))}"
-        )
-    with at("data.partition"), global_seed(derive(seed, "partition")):
-        shares = private or partition(scenario.data.partition, labels, holders, rng(seed, "partition"))
-    if most := scenario.data.per_node:
-        shares = {
-            id: rows[np.sort(rng(seed, "cut", id).permutation(len(rows))[:most])]
-            for id, rows in shares.items()
-        }
-    mean = round(sum(map(len, shares.values())) / len(shares))
-    for id, attacker in scenario.attacker_of.items():
-        if attacker.samples or id not in shares:
-            shares[id] = rng(seed, "share", id).permutation(len(labels))[: attacker.samples or mean]
-    if scenario.server:
-        shares[SERVER] = balanced_draw(labels, scenario.server.samples, rng(seed, "share", SERVER))
-    return shares
 
 
 def _arm_attackers(made: Draft, layout: Layout, say: Callable[[str], None]) -> None:
@@ -201,11 +181,16 @@ def _arm_attackers(made: Draft, layout: Layout, say: Callable[[str], None]) -> N
             attacks[id] = build_attack(attacker.attack)
             if "honest" in attacks[id].knows and not attacker.eavesdrop:
                 raise InputError(f"{attacker.attack.kind} needs the honest models: set `eavesdrop: true`")
+            # Where too few honest models arrive, an attack trains some of its own.
+            if not len(made.shares[id]) and (attacker.insider or {"data", "honest"} & {*attacks[id].knows}):
+                raise needs_a_file(id)
     for index, (id, attack) in enumerate(attacks.items()):
         with at(f"attackers[{index}].attack"), global_seed(derive(plan.scenario.seed, "prepare", id)):
-            state = attack.prepare(
-                Workshop(plan.scenario, train, train[made.shares[id]], plan.classes, id, say)
-            )
+            own = train[rows] if len(rows := made.shares[id]) else Withheld(id, plan.sizes[id], plan.shape)
+            known = train
+            if plan.scenario.data.private:  # `source` would hold everybody's rows
+                known = own = Samples.of(own.source[rows], own.y) if len(rows) else own
+            state = attack.prepare(Workshop(plan.scenario, known, own, plan.classes, id, say))
             probe = attack.probe(made.dataset.test)
         if state is not None:
             state = layout.unflatten(state) if isinstance(state, torch.Tensor) else state
@@ -219,8 +204,7 @@ def _arm_attackers(made: Draft, layout: Layout, say: Callable[[str], None]) -> N
 
 def _users_files(scenario: Scenario) -> dict[str, str]:
     """Each plug-in, and the files of its own that it imports, with a place for the copy."""
-    kinds = [spec.kind for _, spec in specs_of(scenario)] + [scenario.data.name or ""]
-    sources = dict.fromkeys(filter(None, map(plugins.file_of, kinds)))
+    sources = plugin_files(scenario)
     roots = {source: root_of(source) if source.suffix == ".py" else source.parent for source in sources}
     copies = {}
     for source, root in roots.items():

@@ -2,6 +2,8 @@
 
 import shutil
 
+import numpy as np
+
 from waflnet.core import journal, plugins
 from waflnet.core.data.sources import load_data
 from waflnet.core.data.store import ARRAYS, cached_at
@@ -51,6 +53,11 @@ def is_finished(plan: Plan) -> bool:
 
 def reopen(plan: Plan, rounds: int | None) -> Plan:
     """Make a stored plan fit to launch again, on this release and with `rounds` rounds if given."""
+    if plan.branched_at and not clean_checkpoints(plan):
+        raise InputError(
+            "it is a branch whose checkpoints are gone, so it cannot go on: "
+            "branch its parent again, or sweep with `--keep all`"
+        )
     _restore_data(plan)
     if rounds is not None and rounds != plan.rounds:
         _extend(plan, rounds)
@@ -73,15 +80,15 @@ def _restore_data(plan: Plan) -> None:
         return
     plugins.use_copies(plan.code, plan.folder.plan / "code")
     try:
-        with at("data"):
-            dataset, _ = load_data(plan.scenario.data)
+        for floats in (np.float32, np.float64):
+            with at("data"):
+                dataset, _ = load_data(plan.scenario.data, floats)
+            if dataset.digest == plan.data:
+                dataset.save(cached_at(plan.data))
+                return
     finally:
         plugins.stand_ins.clear()
-    if dataset.digest != plan.data:
-        raise InputError(
-            "data: it has changed since the run began: put the old data back, or start a new run"
-        )
-    dataset.save(cached_at(plan.data))
+    raise InputError("data: it has changed since the run began: put the old data back, or start a new run")
 
 
 def _extend(plan: Plan, rounds: int) -> None:
@@ -107,10 +114,20 @@ def check_branch(parent: Plan, made: Draft, round: int | None) -> int:
             raise InputError(
                 f"{key}: a branch keeps its parent's {', '.join(FIXED)}: start a new run instead"
             )
+    if parent.step.layers != made.plan.step.layers:
+        raise InputError(
+            "device: it changes the training step, which checkpoints depend on: keep the parent's"
+        )
     if parent.data != made.plan.data:
         raise InputError("data: it has changed since the run began")
     if new := [id for id in made.plan.nodes if id not in parent.roles]:
         raise InputError(f"topology: a branch cannot add nodes, such as {new[0]}")
+    for id in made.plan.nodes:
+        if id in parent.nodes and not np.array_equal(np.load(parent.share_file(id)), made.shares[id]):
+            raise InputError(
+                f"topology: with these vertices, node {id} would get other samples: "
+                "keep them all, and take nodes out by `presence`"
+            )
     rounds = clean_checkpoints(parent)
     if (round := max(rounds, default=None) if round is None else round) is None or round not in rounds:
         listed = ", ".join(map(str, rounds)) or "none"

@@ -111,4 +111,5 @@ def _share_memory(made: Draft, pool: dict[object, Any]) -> None:
     made.contacts = pool.setdefault(made.contacts, made.contacts)
     made.shares = pool.setdefault((made.plan.inputs["shares"], *made.shares), made.shares)
     made.poisons = {d: pool.setdefault((d, *state), state) for d, state in made.poisons.items()}
+    made.files = {name: pool.setdefault(content, content) for name, content in made.files.items()}
     made.probes = {d: pool.setdefault(d, probe) for d, probe in made.probes.items()}
