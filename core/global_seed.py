@@ -6,6 +6,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 
+def reseed(seed: int) -> None:
+    """Python's and NumPy's, for a process of our own: saving their states would take 0.1 ms."""
+    import numpy as np
+
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+
+
 @contextmanager
 def global_seed(seed: int) -> Iterator[None]:
     """Python's, NumPy's and, if it is loaded, torch's generators are as they were afterwards."""
@@ -14,8 +22,7 @@ def global_seed(seed: int) -> Iterator[None]:
     with ExitStack() as stack:
         stack.callback(random.setstate, random.getstate())
         stack.callback(np.random.set_state, np.random.get_state())
-        random.seed(seed)
-        np.random.seed(seed % 2**32)
+        reseed(seed)
         if "torch" in sys.modules:
             from waflnet.core.training.step import seeded
 

@@ -1,15 +1,13 @@
 """A participant's life: listen, go on from the last checkpoint, play every round, leave a model."""
 
-import random
 import time
 from collections.abc import Callable
-from contextlib import closing
-
-import numpy as np
+from contextlib import AbstractContextManager, closing
 
 from waflnet.core import checkpoint, plugins
 from waflnet.core.errors import InputError
 from waflnet.core.files import exclusive
+from waflnet.core.global_seed import reseed
 from waflnet.core.journal import Journal, Record
 from waflnet.core.participant import Participant
 from waflnet.core.plan import Plan, version_clashes
@@ -27,7 +25,7 @@ MIB = 2**20
 
 def live(role: type[Participant], plan: Plan, id: str, rendezvous: Rendezvous | None = None) -> None:
     folder, faults, network = plan.folder, plan.scenario.faults, Network.open(plan.folder)
-    check_match(plan, network)
+    _check_match(plan, network)
     secret = network.secret_key(folder, id)
     use_threads(plan.scenario.training.threads)
     plugins.use_copies(plan.code, folder.plan / "code")
@@ -45,8 +43,7 @@ def live(role: type[Participant], plan: Plan, id: str, rendezvous: Rendezvous | 
         with closing(
             Post(sockets, run, limit, schedule.links, plan.timeout, start_timeout, journal.pulse)
         ) as post:
-            _seed_globals(plan.scenario.seed, id, "start")
-            with seeded(derive(plan.scenario.seed, id, "start")):
+            with _seeded(plan.scenario.seed, id, "start"):
                 participant = role(plan, id, schedule, post)
             if last is None:
                 _play(participant, 0, post, journal)
@@ -63,7 +60,7 @@ def live(role: type[Participant], plan: Plan, id: str, rendezvous: Rendezvous | 
         folder.done(id).touch()
 
 
-def check_match(plan: Plan, network: Network) -> None:
+def _check_match(plan: Plan, network: Network) -> None:
     if network.fingerprint != plan.fingerprint or plan.fingerprint != plan.digest():
         raise InputError(f"the scenario in {plan.folder.path} is not the one that its keys were made for")
     for name, here, planned in version_clashes(plan.versions):
@@ -75,8 +72,7 @@ def _play(participant: Participant, round: int, post: Post, journal: Journal) ->
     plan, began, cpu = participant.plan, time.perf_counter(), time.process_time()
     record = participant.record = Record(round)
     post.begin(round)
-    _seed_globals(plan.scenario.seed, participant.id, round)
-    with seeded(derive(plan.scenario.seed, participant.id, round)):
+    with _seeded(plan.scenario.seed, participant.id, round):
         if round:
             participant.play(round)
         else:
@@ -107,8 +103,7 @@ def _thin_checkpoints(plan: Plan, id: str) -> None:
             plan.folder.checkpoint(id, round).unlink()
 
 
-def _seed_globals(*labels: object) -> None:
+def _seeded(*labels: object) -> AbstractContextManager[None]:
     """For plug-ins that draw from the global generators."""
-    seed = derive(*labels)
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
+    reseed(seed := derive(*labels))
+    return seeded(seed)
