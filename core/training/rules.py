@@ -1,7 +1,7 @@
 """Adam and SGD through the compiled update, which spares each step `torch.optim`'s bookkeeping."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -66,7 +66,7 @@ class CompiledOptimizer:
                     own.copy_(kept[name].flatten())
 
 
-def for_torch(state: dict[str, Any], parameters: list[Tensor], name: str) -> dict[int, dict[str, Tensor]]:
+def for_torch(state: dict[str, Any], parameters: Sequence[Tensor], name: str) -> dict[int, dict[str, Tensor]]:
     """A `CompiledOptimizer`'s state as `torch.optim` keeps it, for a participant that goes on on a GPU."""
     return {
         index: dict(zip(MOMENTS[name], state["moments"][index].view(2, *parameter.shape), strict=False))
