@@ -235,7 +235,14 @@ def test_a_branch_equals_the_run_that_was_planned_so(run, engine, tmp_path):
     for options, problem in [
         ({"round": 15}, "checkpoints at these rounds"),
         ({"overrides": ["seed=9"]}, "keeps its"),
+        ({"round": 14, "overrides": ["topology.nodes=2", "gossip={}"]}, "would get other samples"),
     ]:
         with pytest.raises(waflnet.InputError, match=problem):
             waflnet.branch(parent.path, tmp_path / "refused", engine=engine, **QUIET | options)
     assert not (tmp_path / "refused").exists()
+
+    for path in branch.path.glob("parts/*/checkpoint-*.pt"):
+        path.unlink()
+    with pytest.raises(waflnet.InputError, match="checkpoints are gone"):
+        waflnet.resume(branch.path, rounds=70, engine=engine, **QUIET)
+    assert_same_bits(branch, waflnet.resume(branch.path, engine=engine, **QUIET))

@@ -10,6 +10,8 @@ from support import assert_same_bits
 import waflnet
 from waflnet.core.scenario_file import parse_yaml
 from waflnet.launch.roles import explain
+from waflnet.sweeps.grid import expand
+from waflnet.sweeps.sweep import run_cells
 
 SMALL = "topology: {kind: line, nodes: 2}\nrounds: 2\ndata: {per_node: 20}\nevaluate: {every: 2}\n"
 SAYS = """
@@ -231,3 +233,17 @@ def test_scores_in_place_of_verdicts_are_refused(project, run):
     code = says(lazy="return (models - context.own).norm(dim=1)")
     with pytest.raises(waflnet.RunError, match="return True, False or a Verdict"):
         run(project(SMALL + "gossip: {defense: 'rule.py:Says'}", {"rule.py": code}))
+
+
+def test_a_sweep_plays_a_plugin_as_it_was_when_the_sweep_began(project, engine, tmp_path):
+    """The first cell edits the file, long after the second was checked and named."""
+    original, new = tmp_path / "project/rule.py", says("WORD = 'new'")
+    files = {
+        "rule.py": says(
+            "import pathlib; WORD = 'old'", f"pathlib.Path({str(original)!r}).write_text({new!r})"
+        )
+    }
+    cells = expand(project(SMALL + "server: {defense: 'rule.py:Says'}", files), seeds=2)
+    result = run_cells(cells, tmp_path / "sweep", engine=engine, quiet=True)
+    assert original.read_text() == new
+    assert reasons(result.run(seed=2)) == {"old", "consistency: fits"}
