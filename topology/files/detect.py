@@ -1,5 +1,6 @@
 """Which format a table has. Where two readings are plausible, the user is asked."""
 
+import re
 from collections.abc import Callable
 from itertools import pairwise
 from typing import Literal, get_args
@@ -14,12 +15,19 @@ Format = Literal[
 FORMATS: tuple[Format, ...] = get_args(Format)
 
 Rows = list[list[str]]
+_ENDS = {"end", "ended", "finish", "stop", "until", "duration", "down", "last"}
+_TIMES = {
+    *("time", "timestamp", "timestep", "ts", "date", "start", "begin", "when", "sec", "ms", "minute", "hour"),
+    *("day", "round", "epoch", "step", "tick", "frame", "slot", "snapshot"),
+}
 
 
 def detect(table: Table, suffix: str) -> Format:
     rows = table.sample
     if any(len(row) > 4 and row[1].upper() == "CONN" for row in rows):
         return "one"
+    if table.columns:
+        _refuse_unread_times(table)
     if "start" in table.columns:
         return "haggle" if table.columns.keys() & {"end", "duration"} else "sociopatterns"
     if "round" in table.columns:
@@ -49,6 +57,23 @@ def detect(table: Table, suffix: str) -> Format:
         "`a b start end`, bonnmotion for `t x y ...`, or one for `t CONN a b up`; "
         "or add a header such as `source target time`"
     )
+
+
+def _refuse_unread_times(table: Table) -> None:
+    """Without its times, a trace would pass for a static graph, or its contacts for instants."""
+    if "round" in table.columns or ("start" in table.columns and table.columns.keys() & {"end", "duration"}):
+        return
+    words, fix = (_ENDS, "end or duration") if "start" in table.columns else (_TIMES, "time, start or round")
+    for position, name in enumerate(table.header):
+        if position not in table.columns.values() and words & {*re.findall("[a-z]+", _spaced(name))}:
+            raise TopologyError(
+                f"the column {name!r} may say when contacts happen. If so, name it {fix}; "
+                f"to leave it out, set `format` to {'sociopatterns' if words is _ENDS else 'edgelist'}"
+            )
+
+
+def _spaced(name: str) -> str:
+    return re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()
 
 
 def _mostly(test: Callable[[list[str]], bool], rows: Rows) -> bool:

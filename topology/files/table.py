@@ -73,6 +73,7 @@ class Table:
         self._first = 0
         self._aligned = True
         self.columns: dict[str, int] = {}
+        self.header: list[str] = []
         lines = [self._lines[line - 1] for line, _ in self._spread()]
         self._separator = _separator(lines)
         self._aligned = self._separator is None or (self._separator == "\t" and _padded_with_tabs(lines))
@@ -124,7 +125,7 @@ class Table:
             if columns and (numeric or len(columns) > 2 or len(fields[columns["a"]]) > 1):
                 if any(_is_link(above, fields) for _, above in top[:position]):
                     break
-                self._first, self.columns = line, columns
+                self._first, self.columns, self.header = line, columns, fields
                 return
         for line, fields in top if numeric else ():
             fits = len(fields) == len(body[-1])
@@ -141,7 +142,7 @@ class Table:
     def _read_commented_header(self, line: int, fields: list[str]) -> None:
         names = re.split(r"[\s,;|]+", self._lines[line - 2].strip("#%/ \t"))
         if len(names) == len(fields):
-            self.columns = _columns(names)
+            self.columns, self.header = _columns(names), names
 
 
 def _is_link(row: list[str], header: list[str]) -> bool:

@@ -17,6 +17,11 @@ UNIX_TIME = 1e8
 """Times above this (three years) are dates, not seconds since the start of an experiment."""
 
 
+def ticks_per_second(time: float) -> int:
+    """Unix time in seconds stays below 10¹¹ until the year 5138, so a larger one is in a finer unit."""
+    return 10**6 if 1e14 < time < 1e16 else 10**3 if 1e11 < time < 1e13 else 1
+
+
 def numbering() -> defaultdict[str, int]:
     """Gives each new id the next position."""
     return defaultdict(count().__next__)
@@ -35,7 +40,7 @@ class Trace:
 
     def in_rounds(self, seconds_per_round: float | None, start: float | None, end: float | None) -> Topology:
         """Round r is the time [start + (r − 1)·s, start + r·s). Any contact inside it counts."""
-        step = seconds_per_round or self.seconds_per_round
+        step = (seconds_per_round or self.seconds_per_round) * ticks_per_second(self.span[0])
         a, b, since, until = self.contacts
         begin = self.span[0] if start is None else start
         if begin > self.span[1] or (end is not None and end <= max(begin, self.span[0])):

@@ -8,7 +8,7 @@ import numpy as np
 
 from waflnet.topology.errors import MAX_CONTACTS, TopologyError, check_limit
 from waflnet.topology.files.table import MAX_LINES, Table, number, wrong_row
-from waflnet.topology.files.trace import Trace, numbering, recording
+from waflnet.topology.files.trace import Trace, numbering, recording, ticks_per_second
 from waflnet.topology.ids import numbered
 from waflnet.topology.proximity import Floats, encounters
 
@@ -108,8 +108,9 @@ def read_sociopatterns(table: Table) -> Trace:
         span = (min(contacts[2].min(), 1), contacts[2].max())
         return Trace(list(position), contacts, span, end_included=True, seconds_per_round=1)
     steps = np.diff(np.unique(contacts[2]))
-    if _SENSOR_SECONDS in steps and not (steps % _SENSOR_SECONDS).any():
-        contacts[3] += _SENSOR_SECONDS
+    sensor = _SENSOR_SECONDS * ticks_per_second(contacts[2].min())
+    if sensor in steps and not (steps % sensor).any():
+        contacts[3] += sensor
     return Trace(list(position), contacts, (contacts[2].min(), contacts[3].max()), end_included=False)
 
 
