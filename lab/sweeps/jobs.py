@@ -1,27 +1,20 @@
 """The distinct runs behind a sweep's cells. Each one's folder is named by all that its result depends on."""
 
-import hashlib
 import json
-import os
 import re
 import shutil
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
 
-from waflnet.core import plugins
 from waflnet.core.errors import RunError, at
 from waflnet.core.folder import RunFolder
-from waflnet.core.imports import files_of
 from waflnet.core.plan import Plan
-from waflnet.core.scenario import Scenario
-from waflnet.core.scenario_file import specs_of
-from waflnet.core.seeds import derive
 from waflnet.prepare.draft import Draft, draft
 from waflnet.sweeps.grid import Cell
+from waflnet.sweeps.identity import identity
 
 Keep = Literal["all", "models", "tables"]
 SAY_EVERY = 10
@@ -73,36 +66,13 @@ def draft_all(cells: Sequence[Cell], folder: Path, say: Callable[[str], None]) -
             said = time.monotonic()
         with at(f"cell {cell}"):
             made = draft(cell.scenario, say)
-        if (key := _identity(made.plan)) not in jobs:
+        if (key := identity(made.plan)) not in jobs:
             _share_memory(made, pool)
             slug = re.sub(r"[^\w.]+", "-", "-".join(cell.labels.values()), flags=re.ASCII)[:60]
             name = f"{slug}-seed{cell.seed}-{key}".lstrip("-.")
             jobs[key] = Job(str(cell), made, RunFolder(existing.get(key, folder / name)))
         chosen.append(jobs[key])
     return chosen
-
-
-def _plugins(scenario: Scenario) -> dict[str, dict[str, Any]]:
-    """The user's own kinds, with their options."""
-    kinds: dict[str, dict[str, Any]] = {scenario.data.name or "": dict(scenario.data.options)}
-    for key, spec in specs_of(scenario):
-        kinds.setdefault(spec.kind, {}).update({f"{key}.{name}": v for name, v in spec.options.items()})
-    return {kind: options for kind, options in kinds.items() if ":" in kind}
-
-
-def _identity(plan: Plan) -> str:
-    """The plan's digest lacks the releases, plug-ins named by module, and the files in plug-ins' options."""
-    files: list[Path] = []
-    for kind, options in _plugins(plan.scenario).items():
-        module = None if plugins.file_of(kind) else find_spec(kind.rpartition(":")[0])
-        if module and module.origin and module.origin.endswith(".py"):
-            origin = Path(module.origin)
-            files += [origin] if "site-packages" in origin.parts else files_of(origin)
-        files += [
-            Path(value) for value in options.values() if isinstance(value, str) and os.path.isfile(value)
-        ]
-    contents = [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
-    return f"{derive(plan.digest(), plan.versions, contents):016x}"[-12:]
 
 
 def _share_memory(made: Draft, pool: dict[object, Any]) -> None:
