@@ -4,7 +4,8 @@ All work in float64 on a few columns at a time: memory stays small, and a huge b
 neither overflows nor drowns the distances between the others.
 """
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -14,6 +15,28 @@ from torch import Tensor
 BLOCK = 1 << 18
 #: Only float64 models reach it. Beyond it, sums of squares would overflow.
 LARGEST = 1e140
+#: Bytes from which the C library takes every allocation fresh from the system.
+HUGE = 1 << 25
+#: As torch's own memory has it. The bits of a matrix product may depend on it.
+ALIGNMENT = 64
+
+
+def blank(shape: Sequence[int], dtype: torch.dtype, device: torch.device | str = "cpu") -> Tensor:
+    """`torch.empty` for a stack of models. NumPy asks for huge pages, which fill several times faster."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < HUGE or str(device) != "cpu":
+        return torch.empty(*shape, dtype=dtype, device=device)
+    memory = np.empty(size + ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % ALIGNMENT
+    return torch.from_numpy(memory[start : start + size]).view(dtype).view(*shape)
+
+
+def stacked(models: Sequence[Tensor]) -> Tensor:
+    """`torch.stack`, into `blank` memory."""
+    stack = blank((len(models), *models[0].shape), models[0].dtype, models[0].device)
+    for row, model in enumerate(models):
+        stack[row] = model
+    return stack
 
 
 def _columns(models: Tensor) -> list[slice]:
@@ -64,10 +87,10 @@ def squared_distances(models: Tensor, near: Tensor | None = None) -> Tensor:
 
 def blend(weights: Tensor, models: Tensor, origin: Tensor | None = None) -> Tensor:
     """origin + Σ wⱼ·(xⱼ − origin). A matrix of weights gives one model for each of its rows."""
-    result = models.new_empty(*weights.shape[:-1], models.shape[1])
+    result = blank((*weights.shape[:-1], models.shape[1]), models.dtype, models.device)
     weights = weights.to(models.device, torch.float64)
     for block, columns in zip(_blocks(models, origin), _columns(models), strict=True):
-        result[..., columns] = weights @ block + (0 if origin is None else origin[columns])
+        result[..., columns] = (weights @ block).add_(0 if origin is None else origin[columns])
     return result
 
 
@@ -94,6 +117,8 @@ def ordered(block: Tensor) -> Tensor:
 
 def mean_of(chosen: Tensor, models: Tensor) -> Tensor:
     """The mean of the rows that a mask marks; one mean for each row of a matrix of masks."""
+    if chosen.dim() == 1 and chosen.sum() == 1:  # as in Krum, which is spared a pass over all the others
+        chosen, models = chosen[chosen], models[chosen]
     return blend(chosen.double() / chosen.sum(-1, keepdim=True), models)
 
 

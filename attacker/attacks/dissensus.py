@@ -4,6 +4,7 @@ from pydantic import PositiveFloat
 from torch import Tensor
 
 from waflnet.attacker.base import Attack, View
+from waflnet.defense.geometry import stacked
 
 
 class Dissensus(Attack):
@@ -17,4 +18,5 @@ class Dissensus(Attack):
     def craft(self, view: View) -> Tensor:
         if not len(view.honest):
             return view.victim
-        return view.victim - self.epsilon / view.attackers * (view.honest - view.victim).sum(0)
+        pull = stacked([*view.honest]).sub_(view.victim).sum(0)
+        return view.victim - self.epsilon / view.attackers * pull

@@ -1,11 +1,11 @@
 """What honest senders do, as far as an attacker can tell. An update is a model minus the victim's."""
 
-import torch
 from torch import Tensor
 
 from waflnet.attacker.base import View
 from waflnet.core.data.store import Samples
 from waflnet.core.training.trainer import Trainer
+from waflnet.defense.geometry import stacked
 
 
 def means(view: View) -> tuple[Trainer, Samples]:
@@ -37,7 +37,7 @@ def honest_updates(view: View, at_least: int = 2) -> Tensor:
         models.append(honest_model(view))
     while len(models) < at_least:
         models.append(trained(view))
-    return torch.stack(models).sub_(view.victim)
+    return stacked(models).sub_(view.victim)
 
 
 def pool_size(view: View) -> int:
