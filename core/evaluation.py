@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from waflnet.core import start
 from waflnet.core.data.store import Samples
 from waflnet.core.layout import State
 from waflnet.core.plan import Plan
@@ -17,13 +18,16 @@ from waflnet.core.training.trainer import Trainer
 class Evaluator:
     def __init__(self, plan: Plan, trainer: Trainer) -> None:
         self._plan, self._trainer = plan, trainer
+        # A GPU's logits differ in their last bits from those of the participants without one.
+        self._shared = start.shared_logits(plan) if next(trainer.module.parameters()).is_cpu else None
+        self._untrained = None if self._shared is None else trainer.vector()
 
     def due(self, round: int) -> bool:
         return round % self._plan.scenario.evaluate.every == 0 or round == self._plan.rounds
 
     def __call__(self, model: Tensor) -> dict[str, Any]:
         test, layout = self._plan.dataset.test, self._trainer.layout
-        logits = self._trainer.predict(model, test)
+        logits = self._logits(model, test)
         predicted = logits.numpy().argmax(1)
         cells, counts = np.unique(test.y * logits.shape[1] + predicted, return_counts=True)
         return {
@@ -43,6 +47,12 @@ class Evaluator:
                 for digest, probe in self._probes.items()
             },
         }
+
+    def _logits(self, model: Tensor, test: Samples) -> Tensor:
+        untrained, self._untrained = self._untrained, None
+        if self._shared is not None and untrained is not None and torch.equal(model, untrained):
+            return start.complete(self._shared, self._trainer, model, test)
+        return self._trainer.predict(model, test)
 
     @cached_property
     def _poisons(self) -> dict[str, State]:

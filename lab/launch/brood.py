@@ -25,6 +25,7 @@ from waflnet.core.kinds import Spec
 from waflnet.core.models import MODELS, build_model
 from waflnet.core.plan import Plan, versions
 from waflnet.core.scenario import Training
+from waflnet.core.start import shared_logits
 from waflnet.core.training.step import use_threads
 from waflnet.core.training.trainer import Trainer
 from waflnet.core.wire.network import Network
@@ -74,6 +75,8 @@ class Brood:
         self.children: dict[Any, tuple[str, Any]] = {}
         context: Any = multiprocessing.get_context(START)
         _ = plan.contacts, plan.roles  # read once for all
+        if START == "fork":
+            shared_logits(plan)
         for id in ids:
             ours, theirs = context.Pipe()
             arguments = (plan, id, theirs, None if self.listening else self._network, path, os.getpid())
