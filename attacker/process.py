@@ -14,6 +14,7 @@ from waflnet.core.participant import offers_in
 from waflnet.core.scenario import SERVER
 from waflnet.core.seeds import rng
 from waflnet.core.wire.inbox import Letter
+from waflnet.defense.geometry import stacked
 from waflnet.defense.judge import Judge
 
 
@@ -89,7 +90,7 @@ class Attacker(Client):
         accomplices = [s for s in senders if self.plan.poisoned(s, round)]
         view = View(
             victim=(self.model if theirs is None else theirs).clone(),
-            honest=torch.stack(honest) if honest else self.model.new_empty(0, self.layout.size),
+            honest=stacked(honest) if honest else self.model.new_empty(0, self.layout.size),
             own=self.model.clone() if self.settings.insider else None,
             target=victim,
             at_server=at_server,

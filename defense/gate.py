@@ -9,6 +9,7 @@ from torch import Tensor
 from waflnet.core.layout import Layout, State, is_finite
 from waflnet.core.seeds import derive
 from waflnet.defense.base import Context, Defense, Verdict
+from waflnet.defense.geometry import blank, stacked
 
 
 @dataclass
@@ -44,7 +45,8 @@ class Gate:
                     raise ValueError("a filter cannot follow a step that merges models: put it first")
                 rows = self._record(defense, senders, verdicts, outcome)
                 if len(rows) < len(senders):
-                    senders, models, shares = [senders[row] for row in rows], models[rows], shares[rows]
+                    models = stacked([models[row] for row in rows]) if rows else models[:0]
+                    senders, shares = [senders[row] for row in rows], shares[rows]
                     context = replace(context, senders=[context.senders[r] for r in rows], weights=shares)
             if len(models):
                 models = defense.adjust(models, context)
@@ -64,7 +66,7 @@ class Gate:
     def _consistent(self, offers: Mapping[str, State | str], outcome: Outcome) -> tuple[list[str], Tensor]:
         """Filter 1 of the step-wise paper: keys, shapes, dtypes and finite values."""
         senders: list[str] = []
-        models = torch.empty(len(offers), self._layout.size, dtype=self._layout.dtype)
+        models = blank((len(offers), self._layout.size), self._layout.dtype)
         for sender, offer in offers.items():
             problem = offer if isinstance(offer, str) else self._layout.misfit(offer)
             outcome.verdicts[sender] = Verdict(not problem, f"consistency: {problem or 'fits'}")
