@@ -1,8 +1,10 @@
 """When a finished cell may stand for a new one."""
 
+from pathlib import Path
+
 from waflnet.api import scenario_from
 from waflnet.prepare.draft import draft
-from waflnet.sweeps.identity import identity
+from waflnet.sweeps.identity import _own_source, identity
 
 PLUGIN = """
 from pathlib import Path
@@ -29,3 +31,13 @@ def test_a_file_that_a_plug_in_reads_counts_and_its_log_does_not(tmp_path):
     assert identity(plan) == first
     (tmp_path / "limit.txt").write_text("2")
     assert identity(plan) != first
+
+
+def test_an_edit_to_a_built_in_rule_counts(monkeypatch):
+    plan = draft(scenario_from({"topology": "line"})).plan
+    first, real = identity(plan), Path.read_bytes
+    monkeypatch.setattr(Path, "read_bytes", lambda path: real(path) + b"#" * (path.name == "krum.py"))
+    _own_source.cache_clear()
+    edited = identity(plan)
+    _own_source.cache_clear()
+    assert edited != first

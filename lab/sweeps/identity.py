@@ -4,6 +4,7 @@ import ast
 import hashlib
 import os
 import re
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -32,7 +33,19 @@ def identity(plan: Plan) -> str:
     code = [file for file in (*map(Path, plan.code), *files) if file.suffix == ".py"]
     files += [file for each in code for file in _named_in(each)]
     contents = [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
-    return f"{derive(plan.digest(), plan.versions, contents):016x}"[-12:]
+    return f"{derive(plan.digest(), plan.versions, _own_source(), contents):016x}"[-12:]
+
+
+@cache
+def _own_source() -> str:
+    """In a clone, the code that participants run changes without a new release."""
+    digest = hashlib.sha256()
+    for package in ("core", "defense", "attacker", "node", "server"):
+        spec = find_spec(f"waflnet.{package}")
+        assert spec and spec.origin
+        for file in sorted(Path(spec.origin).parent.rglob("*.py")):
+            digest.update(file.read_bytes())
+    return digest.hexdigest()
 
 
 def _plugins(scenario: Scenario) -> dict[str, dict[str, Any]]:
