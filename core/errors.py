@@ -22,6 +22,10 @@ def at(place: object) -> Iterator[None]:
         raise InputError(f"{place}: {error}") from error.__cause__
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * (count != 1)
+
+
 def suggest(word: object, known: Iterable[str]) -> str:
     names = list(known)
     lowered = {name.lower(): name for name in names}

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
+from waflnet.core.errors import suggest
+
 State = Mapping[str, Tensor]
 
 
@@ -40,6 +42,8 @@ class Layout:
 
     def view(self, vector: Tensor, name: str) -> Tensor:
         """One tensor of the vector, sharing its memory."""
+        if name not in self.slices:
+            raise KeyError(f"the model's vector has no tensor {name!r}. {suggest(name, self.slices)}")
         return vector[self.slices[name]].view(self.template[name].shape)
 
     def unflatten(self, vector: Tensor) -> dict[str, Tensor]:

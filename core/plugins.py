@@ -2,6 +2,8 @@
 
 import hashlib
 import importlib
+import io
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -10,7 +12,7 @@ from copy import deepcopy
 from functools import partial, reduce
 from pathlib import Path
 from pickle import PicklingError
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from waflnet.core.errors import InputError, suggest
@@ -20,6 +22,8 @@ from waflnet.core.imports import root_of, users_modules
 
 #: Where a participant finds a file that is not on its host, or has changed since the launch.
 stand_ins: dict[str, Path] = {}
+#: The functions in each pickle that this process made. Pickles drop the names of their files.
+kept_code: dict[str, list[CodeType]] = {}
 
 _modules: dict[Path, ModuleType] = {}
 _executing: list[Path] = []
@@ -39,6 +43,12 @@ def use_copies(copies: Mapping[str, str], folder: Path) -> None:
 def file_of(kind: str) -> Path | None:
     source = kind.rpartition(":")[0]
     return Path(source) if source.endswith((".py", ".pkl")) else None
+
+
+def label(kind: str) -> str:
+    """For people: without the folders of the machine that it ran on."""
+    file, name = file_of(kind), kind.rpartition(":")[2]
+    return kind if file is None else name if file.suffix == ".pkl" else f"{file.name}:{name}"
 
 
 def load(kind: str) -> Any:
@@ -85,18 +95,27 @@ def keep(thing: Any) -> str:
     name = re.sub(r"\W", "", getattr(thing, "__name__", type(thing).__name__))
     is_maker = isinstance(thing, type | FunctionType | partial)
     try:
-        data = _pickled(thing if is_maker else _maker_of(thing))
+        data, code = _pickled(thing if is_maker else _maker_of(thing))
     except (TypeError, PicklingError) as error:
         raise ValueError(f"{name} cannot be sent to other processes ({error}): put it in a file") from None
     path = cache_folder() / "code" / hashlib.sha256(data).hexdigest()[:24] / f"{name}.pkl"
     if not path.exists():
         with atomic(path, 0o600) as file:
             file.write(data)
+    kept_code[os.path.realpath(path)] = code
     return f"{path}:{name}"
 
 
-def _pickled(thing: Any) -> bytes:
+def _pickled(thing: Any) -> tuple[bytes, list[CodeType]]:
     import cloudpickle
+
+    code: list[CodeType] = []
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, part: Any) -> Any:
+            if isinstance(part, CodeType):
+                code.append(part)
+            return super().reducer_override(part)
 
     registered = cloudpickle.list_registry_pickle_by_value()
     own = [m for name, m in users_modules().items() if name == m.__name__ and name not in registered]
@@ -106,7 +125,8 @@ def _pickled(thing: Any) -> bytes:
     for module in own:
         cloudpickle.register_pickle_by_value(module)
     try:
-        return bytes(cloudpickle.dumps(thing))
+        Pickler(data := io.BytesIO()).dump(thing)
+        return data.getvalue(), code
     finally:
         for module in own:
             cloudpickle.unregister_pickle_by_value(module)
