@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from shlex import quote
 from typing import Annotated
 
 import typer
@@ -38,6 +39,6 @@ def report(
             logs = page.parent / "tensorboard"
             for run, name in zip(runs, names_of(runs), strict=True):
                 write_tensorboard(run, logs / name if runs[1:] else logs)
-            display.say(f"To see the curves: tensorboard --logdir {logs}")
+            display.say(f"To see the curves: tensorboard --logdir {quote(str(logs))}")
     except PermissionError as error:
         raise InputError(f"{error}: choose another folder with --out") from None

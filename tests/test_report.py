@@ -16,7 +16,7 @@ from support import WAFLNET
 
 import waflnet
 from waflnet.core.journal import Journal, Record
-from waflnet.report import columns, damage, findings, mechanics, write_comparison
+from waflnet.report import columns, damage, findings, mechanics, network, write_comparison
 from waflnet.report.board import write_tensorboard
 from waflnet.report.story import Story
 from waflnet.results.collect import collect
@@ -367,3 +367,12 @@ def test_the_page_in_a_browser(hostile, tmp_path):
             assert fill == pytest.approx(color[:3], abs=0.03)
     assert [state["fills"][r"attacker $\bad{</script>$"] for state in (under, first)] == ["#d55e00", "#fff"]
     assert set(under["fills"].values()) != set(first["fills"].values())
+
+
+def test_an_attack_between_two_evaluations_on_a_trace_that_ends_alone(start, tmp_path):
+    (file := tmp_path / "walk.json").write_text('[{"a": ["b"]}, {"a": ["b"]}, {}, {}]')
+    attacker = {"attack": "rmp", "targets": "a", "rounds": [3, 3]}
+    story = Story(start("brief", BASE | {"rounds": 4, "topology": {"file": file}, "attackers": [attacker]}))
+    assert "set evaluate.every lower" in dict(findings.headlines(story))["Cost"]
+    assert "topology walk.json ·" in findings.setting(story)
+    assert network.shown_round(story) == 2

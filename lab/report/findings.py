@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from waflnet.core.errors import counted
+from waflnet.core.plugins import label
 from waflnet.report.columns import mean
 from waflnet.report.story import Attack, Story, span
 from waflnet.results.run import Run
@@ -35,10 +38,6 @@ def points(value: float) -> str:
     return f"{100 * value:+.1f}".replace("-", "−") if np.isfinite(value) else "–"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + "s" * (count != 1)
-
-
 def listed(names: Sequence[str], most: int = 5) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
@@ -53,19 +52,21 @@ def warning(run: Run) -> str | None:
 
 def setting(story: Story) -> str:
     plan, scenario = story.run.plan, story.run.scenario
-    data = scenario.data.name or getattr(scenario.data.file or scenario.data.folder, "name", "")
+    data = label(scenario.data.name or getattr(scenario.data.file or scenario.data.folder, "name", ""))
+    topology = scenario.topology
+    contacts = Path(topology.options["file"]).name if topology.kind == "file" else label(topology.kind)
     parts = [
         counted(len(plan.nodes), "node"),
-        f"topology {scenario.topology.kind}",
+        f"topology {contacts}",
         counted(plan.rounds, "round"),
     ]
     parts += [
         data,
         f"seed {scenario.seed}",
-        "peers' defense " + " + ".join(d.kind for d in scenario.gossip.defense),
+        "peers' defense " + " + ".join(label(d.kind) for d in scenario.gossip.defense),
     ]
     if scenario.server:
-        parts.append("server's defense " + " + ".join(d.kind for d in scenario.server.defense))
+        parts.append("server's defense " + " + ".join(label(d.kind) for d in scenario.server.defense))
     if plan.inherited:
         parts.append(f"branched at round {plan.branched_at:,}")
     return " · ".join([*parts, f"{story.traffic[2] / 1e6:,.0f} MB sent"])
@@ -75,7 +76,7 @@ def headlines(story: Story) -> list[tuple[str, str]]:
     lines = [("Attack", _who(story)), ("Cost", _cost(story))]
     lines += [("Backdoor", _backdoor(story, *each)) for each in list(story.backdoors.items())[:3]]
     lines += [("Caught", _caught(story)), ("Wrongly refused", _wronged(story)), ("Result", _result(story))]
-    return [(label, text) for label, text in lines if text]
+    return [(head, text) for head, text in lines if text]
 
 
 def _who(story: Story) -> str:
@@ -103,7 +104,10 @@ def _cost(story: Story) -> str:
     advice = "For the attack's effect, run the same seed without attackers, then: "
     advice += "waflnet report CLEAN_RUN THIS_RUN"
     if story.change is None or (worst := story.worst_hit) is None:
-        return f"Not known: it takes a node in the attack's reach, evaluated before and during it. {advice}"
+        why = "no node in the attack's reach was evaluated before and during it"
+        if "under" not in story.phases:
+            why = "no evaluation fell into the attack, so set evaluate.every lower"
+        return f"Not known: {why}. {advice}"
     before, under = story.phases["before"], story.phases["under"]
     both = story.nodes[np.isfinite(story.change[story.nodes])]
     text = (

@@ -69,8 +69,10 @@ def some_of(story: Story, links: Array, most: int = _MOST_LINKS_A_FRAME) -> Arra
 
 
 def shown_round(story: Story) -> int:
-    """The end of the attack, or else of the run."""
-    return int(story.phases["under"].rounds[-1] if "under" in story.phases else story.rounds[-1])
+    """The end of the attack, or else the last evaluated round with a contact."""
+    if "under" in story.phases:
+        return int(story.phases["under"].rounds[-1])
+    return int(next((r for r in story.rounds[::-1] if len(links_in(story, r))), story.rounds[-1]))
 
 
 def slider(story: Story, points: Array) -> dict[str, Any]:

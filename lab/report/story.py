@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import SupportsIndex
 
 import numpy as np
 
 from waflnet.core.data.store import Array
+from waflnet.core.plugins import label
 from waflnet.core.scenario import SERVER
 from waflnet.report.columns import mean
 from waflnet.report.measures import Measures
@@ -152,7 +152,7 @@ class Story(Measures):
         refused, accepted = self.verdicts.counts[who, 1].tolist()
         return Attack(
             id,
-            Path(spec.attack.kind).name,
+            label(spec.attack.kind),
             np.unique((a + b - who)[so_far[last] > so_far[first - 1]]),
             np.flatnonzero(strikes & (contacts[:-1] > 0)),
             accepted,

@@ -12,7 +12,7 @@ from waflnet.core.files import atomic
 
 #: Okabe and Ito's colors, which stay apart under the common kinds of color blindness.
 COLORS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#F0E442")
-BLUE, ORANGE, GREEN, PINK, SKY, RED, BLACK, YELLOW = COLORS
+BLUE, ORANGE, GREEN, PINK, _, RED, BLACK, _ = COLORS
 GRAY = "#8A8A8A"
 #: Inches across a page, and across one of its two columns.
 WIDE, COLUMN = 7.0, 3.4

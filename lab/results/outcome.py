@@ -1,9 +1,10 @@
 """The lines that end a run on the terminal."""
 
 import textwrap
-from pathlib import Path
+from shlex import quote
 from typing import Any
 
+from waflnet.core import plugins
 from waflnet.results.run import Run
 
 MOST_LISTED = 20
@@ -34,7 +35,7 @@ def _refusals(run: Run) -> list[str]:
     lines = []
     for where, judges in (("server", "At the server"), ("peers", "Between peers")):
         rates = run.detection[where]
-        entries = [e for e in run.summary["senders"] if e["at"] == where and (e["attacker"] or e["refused"])]
+        entries = [e for e in run.summary["senders"] if e["at"] == where and (e["poisoned"] or e["refused"])]
         if entries:
             lines += [
                 "",
@@ -49,16 +50,20 @@ def _refusals(run: Run) -> list[str]:
 
 
 def _verdict(run: Run, entry: dict[str, Any]) -> str:
+    """An attacker is judged by its poison alone: it may have sent honest models too."""
     who = run.plan.name(entry["id"]) if entry["id"] in run.plan.roles else entry["id"]
     if entry["attacker"]:
-        who += f" ({Path(run.scenario.attacker_of[entry['id']].attack.kind).name})"
-    if not entry["refused"]:
-        return f"missed           {who}: {entry['judged']} of {entry['judged']} models accepted"
+        who += f" ({plugins.label(run.scenario.attacker_of[entry['id']].attack.kind)})"
+    if poisoned := entry["poisoned"]:
+        refused = entry["poisoned_refused"]
+        if not refused:
+            return f"missed           {who}: {poisoned} of {poisoned} poisoned models accepted"
+        label = "caught" if refused == poisoned else "partly caught"
+        extent = f"{refused} of {poisoned} poisoned models refused"
+    else:
+        label, extent = "wrongly refused", f"{entry['refused']} of {entry['judged']} honest models refused"
     if entry["banned_in_round"]:
         extent = f"banned in round {entry['banned_in_round']}"
-    else:
-        extent = f"{entry['refused']} of {entry['judged']} models refused"
-    label = "caught" if entry["attacker"] else "wrongly refused"
     return f"{label:<16} {who}: {extent} ({entry['first']['reason']})"
 
 
@@ -72,5 +77,5 @@ def _faults(run: Run) -> list[str]:
         for fault in run.summary["faults"]
     ]
     lines = [f"  {name(id)} stopped after round {r}" for id, r in run.summary["unfinished"].items()] + lines
-    repair = f"  To redo it from the last clean checkpoint: waflnet resume {run.path}"
+    repair = f"  To redo it from the last clean checkpoint: waflnet resume {quote(str(run.path))}"
     return ["", f"{run.status.upper()}: this is not a clean run", *lines[:MOST_LISTED], repair]

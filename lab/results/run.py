@@ -14,7 +14,7 @@ from waflnet.core.folder import RunFolder
 from waflnet.core.plan import Plan
 from waflnet.core.scenario import Scenario
 from waflnet.results.collect import collect
-from waflnet.results.tables import read_table
+from waflnet.results.tables import TABLES, read_table
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -27,6 +27,11 @@ class Run:
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).absolute()
+        if (self.path / "cells").is_dir():
+            raise InputError(
+                f"{self.path} is a sweep's folder: its figures are in curves/ and heatmaps/, "
+                "and its runs in cells/"
+            )
         self.plan = Plan.open(RunFolder(self.path))
         #: Where the tables are. Those of a run in progress are a snapshot in a temporary folder.
         self.tables = self.path
@@ -67,6 +72,8 @@ class Run:
 
     def table(self, name: str) -> Rows:
         """metrics, verdicts, distances, backdoors, traffic or events."""
+        if name not in TABLES:
+            raise InputError(f"there is no table {name!r}. {suggest(name, TABLES)}")
         return list(read_table(self.tables, name))
 
     @cached_property

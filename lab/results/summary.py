@@ -12,6 +12,8 @@ from waflnet.core.journal import Record
 from waflnet.core.plan import Plan
 from waflnet.core.scenario import SERVER
 
+_COUNTS = ("judged", "refused", "poisoned", "poisoned_refused")
+
 
 class Tally:
     """Takes every record once, in the order of rounds."""
@@ -24,7 +26,7 @@ class Tally:
         self._senders: dict[tuple[str, bool], dict[str, Any]] = {}
         self._banned: dict[str, int] = {}
         self._faults: dict[str, list[dict[str, Any]]] = defaultdict(list)
-        self._seconds: Counter[str] = Counter()
+        self._seconds: dict[str, float] = defaultdict(float)
         self._timed: Counter[str] = Counter()
         self._dropped = 0
 
@@ -34,12 +36,14 @@ class Tally:
         if record.evaluation:
             self._accuracy[id] = record.evaluation["accuracy"]
         if round > min(plan.rounds // 10 + 1, plan.rounds - 1):  # the first rounds include the start
-            self._seconds[id] += record.seconds  # type: ignore[assignment]
+            self._seconds[id] += record.seconds
             self._timed[id] += 1
         for sender, accepted, reason, _, _, _, malicious in record.verdicts:
             self._cases[id == SERVER, malicious, accepted] += 1
-            entry = self._senders.setdefault((sender, id == SERVER), {"judged": 0, "refused": 0})
+            entry = self._senders.setdefault((sender, id == SERVER), dict.fromkeys(_COUNTS, 0))
             entry["judged"] += 1
+            entry["poisoned"] += malicious
+            entry["poisoned_refused"] += malicious and not accepted
             if not accepted:
                 entry["refused"] += 1
                 entry.setdefault("first", {"round": round, "judge": id, "reason": reason})
