@@ -55,3 +55,7 @@ def __getattr__(name: str) -> Any:
         if name in names:
             return getattr(import_module(f"waflnet.{home}"), name)
     raise AttributeError(f"module 'waflnet' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -2,17 +2,18 @@
 
 import time
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from itertools import count
 from pathlib import Path
+from shlex import quote
 from typing import TYPE_CHECKING, Any
 
 from waflnet.core.errors import InputError, at
 from waflnet.core.files import exclusive
 from waflnet.core.folder import RunFolder
 from waflnet.core.scenario import Scenario
-from waflnet.core.scenario_file import parse_scenario, read_scenario
+from waflnet.core.scenario_file import Overrides, parse_scenario, read_scenario
 from waflnet.launch.display import Display
 from waflnet.launch.engines import open_engine
 
@@ -29,15 +30,15 @@ def run(
     scenario: Source = DEMO,
     out: str | Path | None = None,
     *,
-    overrides: Iterable[str] = (),
+    overrides: Overrides = (),
     engine: "str | Engine" = "local",
     quiet: bool = False,
     report: bool = True,
 ) -> "Run":
     """Run a scenario: a file, a dict or a `Scenario`. `out` is new or empty; by default under `runs/`.
 
-    `overrides` are `key.path=value`, as for `--set`. Raises `InputError` before anything starts, or
-    `RunError` if a participant fails.
+    `overrides` maps key paths to values, or lists `key.path=value` as for `--set`. Raises `InputError`
+    before anything starts, or `RunError` if a participant fails.
     """
     parsed, display = scenario_from(scenario, overrides), Display(quiet)
     require_unused(out)
@@ -83,7 +84,7 @@ def branch(
     *,
     round: int | None = None,
     scenario: Source | None = None,
-    overrides: Iterable[str] = (),
+    overrides: Overrides = (),
     engine: "str | Engine" = "local",
     quiet: bool = False,
     report: bool = True,
@@ -112,7 +113,7 @@ def load(path: str | Path) -> "Run":
     return Run(path)
 
 
-def scenario_from(source: Source, overrides: Iterable[str] = ()) -> Scenario:
+def scenario_from(source: Source, overrides: Overrides = ()) -> Scenario:
     if isinstance(source, str | Path):
         return read_scenario(Path(source), overrides)
     return parse_scenario(source, Path.cwd(), overrides)
@@ -161,7 +162,7 @@ def play(plan: "Plan", engine: "Engine | None", display: Display, report: bool) 
         try:
             write_report(finished)
         except Exception as error:
-            retry = f"The run is safe. To try again: waflnet report {finished.path}"
+            retry = f"The run is safe. To try again: waflnet report {quote(str(finished.path))}"
             warnings.warn(f"no report ({type(error).__name__}: {error}). {retry}", stacklevel=3)
     display.say(outcome(finished))
     if finished.status != "finished":

@@ -1,3 +1,4 @@
+import linecache
 import os
 import random
 import shutil
@@ -17,13 +18,16 @@ from torch import nn
 import waflnet
 from waflnet.core.scenario import Data, Gossip
 from waflnet.defense.median import Median
+from waflnet.report import findings
+from waflnet.report.story import Story
+from waflnet.results.outcome import outcome
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SMALL = {"topology": {"kind": "ring", "nodes": 3}, "rounds": 2, "data": {"per_node": 20}}
 
 
 def test_a_dict_and_a_typed_scenario_of_objects_agree(run):
-    named = run(SMALL | {"gossip": {"defense": "median"}})
+    named = run(SMALL, overrides={"gossip.defense": "median"})
     typed = waflnet.Scenario(
         topology=nx.cycle_graph(3), rounds=2, data=Data(per_node=20), gossip=Gossip(defense=Median())
     )
@@ -61,6 +65,58 @@ def test_the_callers_state_neither_changes_nor_matters(run):
         torch.set_num_threads(threads)
         torch.set_default_dtype(torch.float32)
     assert_same_bits(first, second)
+
+
+def test_after_a_plugins_error_the_advice_leads_on(run, engine, tmp_path):
+    code = """import waflnet
+class Zero(waflnet.Attack):
+    def craft(self, view):
+        if view.round == 2:
+            view.trainer.layout.view(view.victim, "fc1.weights").zero_()
+        return view.victim
+"""
+    (file := tmp_path / "zero.py").write_text(code)
+    scenario = SMALL | {"attackers": {"attack": f"{file}:Zero", "targets": 0}, "checkpoint": {"every": 1}}
+    scenario["topology"] = {"kind": "line", "nodes": 1}
+    with pytest.raises(waflnet.RunError, match=r"Did you mean 'fc1\.weight'") as failure:
+        run(scenario)
+    assert "`branch` in place of `resume`" in failure.value.__notes__[-1]
+    file.write_text(code.replace("weights", "weight"))
+    mended = waflnet.branch(tmp_path / "run0", tmp_path / "mended", engine=engine, quiet=True, report=False)
+    assert_same_bits(mended, run(scenario))
+
+
+def test_a_traceback_shows_the_lines_of_a_class_from_a_cell(run, monkeypatch):
+    cell = (
+        "class Broken(waflnet.Defense):\n    def screen(self, models, context):\n        context.nonsense\n"
+    )
+    monkeypatch.setitem(linecache.cache, "cell-7", (len(cell), None, cell.splitlines(True), "cell-7"))
+    exec(compile(cell, "cell-7", "exec"), names := {"waflnet": waflnet, "__name__": "__main__"})
+    with pytest.raises(waflnet.RunError, match=r'"cell-7", line 3, in screen\n    context\.nonsense\n'):
+        run(SMALL | {"gossip": {"defense": names["Broken"]}})
+
+
+def test_the_ending_judges_an_attacker_by_its_poison(run):
+    class Early(waflnet.Defense):
+        def screen(self, models, context):
+            return [context.round > 2] * len(models)
+
+    class Echo(waflnet.Attack):
+        def craft(self, view):
+            return view.victim
+
+    attackers = [{"id": f"after{n}", "attack": Echo, "targets": 0, "honest_until": n} for n in (1, 2)]
+    attackers.append({"id": "brief", "attack": "rmp", "targets": 0, "rounds": [1, 2]})
+    changes = {"topology": {"kind": "line", "nodes": 1}, "rounds": 3, "gossip": {"defense": Early}}
+    done = run(SMALL | changes | {"attackers": attackers})
+    assert [" ".join(line.split()) for line in outcome(done).splitlines() if "attacker " in line] == [
+        "partly caught attacker after1 (Echo): 1 of 2 poisoned models refused (early)",
+        "missed attacker after2 (Echo): 1 of 1 poisoned models accepted",
+        "caught attacker brief (rmp): 2 of 2 poisoned models refused (early)",
+    ]
+    assert "peers' defense Early ·" in findings.setting(Story(done))
+    with pytest.raises(waflnet.InputError, match="Did you mean 'metrics'"):
+        done.table("metric")
 
 
 def test_a_run_folder_is_never_overwritten(engine, tmp_path):
