@@ -30,7 +30,7 @@ def sweep(
         Kept, typer.Option(help="What stays of a finished cell. `all` includes its checkpoints.")
     ] = Kept.models,
 ) -> None:
-    """Run a grid of scenarios and seeds, and make tables and heat maps."""
+    """Run a grid of scenarios and seeds, and make tables and figures."""
     from waflnet.sweeps.sweep import sweep as run
 
     axes = {}

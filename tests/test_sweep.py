@@ -2,6 +2,8 @@ import csv
 import json
 import subprocess
 import sys
+from itertools import product
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,8 +12,10 @@ from support import WAFLNET, assert_same_bits, wait_until
 
 import waflnet
 from waflnet import InputError
+from waflnet.sweeps.curves import Curve, draw_curves
 from waflnet.sweeps.estimate import Estimate
 from waflnet.sweeps.grid import expand
+from waflnet.sweeps.heatmap import color_range
 from waflnet.sweeps.markup import Table
 from waflnet.sweeps.sweep import IncompleteSweep, run_cells
 
@@ -59,7 +63,7 @@ def stamps(result):
     return [(result.path / row["folder"] / "summary.json").stat().st_mtime_ns for row in result.rows]
 
 
-def test_a_grid_gives_rows_tables_and_heat_maps(engine, run, tmp_path):
+def test_a_grid_gives_rows_tables_and_figures(engine, run, tmp_path):
     grid = {"gossip.rate": [0.1, 0.9], "data": {"=few|x": {"data.per_node": 16, "training.lr": 0.01}}}
     options = {"seeds": 2, "engine": engine, "quiet": True}
     result = waflnet.sweep(BASE, grid, tmp_path / "s", measure=lambda r: {"n": r.plan.sizes["0"]}, **options)
@@ -77,6 +81,42 @@ def test_a_grid_gives_rows_tables_and_heat_maps(engine, run, tmp_path):
     assert f"{np.mean(values):.3f} ± {(high - low) / 2:.3f}" in (result.path / "tables.md").read_text("utf-8")
     assert (result.path / "heatmaps/accuracy.png").read_bytes().startswith(b"\x89PNG")
     assert not (result.path / "heatmaps/server_accuracy.png").exists()
+
+    with (result.path / "curves.csv").open(newline="") as file:
+        points = [row for row in csv.DictReader(file) if row["measure"] == "accuracy"]
+    assert [(row["gossip.rate"], row["round"]) for row in points] == [
+        (a, r) for a in ("0.1", "0.9") for r in "03"
+    ]
+    runs = [result.run(seed=seed, **{"gossip.rate": 0.9}) for seed in (1, 2)]
+    starts = [np.mean([row["accuracy"] for row in each.metrics if row["round"] == 0]) for each in runs]
+    for row, each in zip(points[2:], (starts, values), strict=True):
+        low, high = scipy.stats.ttest_1samp(each, 0).confidence_interval()
+        assert (float(row["mean"]), float(row["margin"])) == pytest.approx((np.mean(each), (high - low) / 2))
+    assert sorted(path.stem for path in result.path.glob("curves/*.pdf")) == ["accuracy", "worst_accuracy"]
+    with pytest.raises(InputError, match="is a sweep's folder"):
+        waflnet.load(result.path)
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ([(0.588, 0.1), (0.592, 0.1)], (0.49, 0.69)),
+        ([(0.2, 0.1), (0.9, 0.1)], (0.2, 0.9)),
+        ([(0.7, 1.4), (0.9, 1.4)], (0, 1)),
+        ([(3, None), (5, None)], (3, 5)),
+    ],
+)
+def test_a_heat_map_does_not_spread_noise_over_its_colors(cells, expected):
+    pivot = SimpleNamespace(estimates=[[Estimate(*cell, 3) for cell in cells], [None, None]])
+    assert color_range(pivot) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("sizes", "drawn"), [((), True), ((5, 2), True), ((13,), False)])
+def test_curves_of_no_axis_of_many_panels_and_of_too_many_lines(tmp_path, sizes, drawn):
+    curve = Curve({0: Estimate(0.1, None, 1), 9: Estimate(0.5, 0.7, 2)}, (2, 5))
+    curves = dict.fromkeys(product(*([f"_${n}" for n in range(size)] for size in sizes)), curve)
+    draw_curves(curves, ["a", "b"][: len(sizes)], "accuracy", tmp_path / "c")
+    assert (tmp_path / "c.pdf").exists() == drawn
 
 
 def test_a_branched_cell_equals_the_cell_run_alone(play, run):
@@ -138,6 +178,7 @@ def test_lost_cells_count_nowhere_and_are_tried_again(play, moody, tmp_path):
     assert [row["status"] for row in result.rows] == ["degraded", "finished", "failed"]
     assert "no more" in result.rows[2]["error"]
     assert list(result.estimates("accuracy")) == [("calm",)]
+    assert list(result.curves("server_accuracy")) == [("calm",)]
     assert result.pivot("accuracy").texts[0] == ["failed"]
 
     (tmp_path / "trouble").unlink()
@@ -210,6 +251,15 @@ def test_a_file_holds_its_grid_and_aliases_are_set_apart(tmp_path):
     assert str(cells[-1]) == "attackers.0.attack=ssc classes=[4, 9], topology=file=g.edges, seed=9"
     assert [attacker.attack.kind for attacker in cells[-1].scenario.attackers] == ["ssc", "rmp"]
     assert cells[-1].scenario.topology.options["file"] == str(tmp_path / "g.edges")
+
+
+@pytest.mark.parametrize("overrides", [{"gossip.rate": 0.7}, "gossip.rate=0.7", iter(["gossip.rate=0.7"])])
+def test_overrides_reach_every_cell(overrides):
+    assert [cell.scenario.gossip.rate for cell in expand(BASE, seeds=2, overrides=overrides)] == [0.7, 0.7]
+
+
+def test_a_quoted_count_of_seeds_is_a_count():
+    assert [cell.seed for cell in expand(BASE, seeds="12")] == list(range(1, 13))
 
 
 def test_the_interval_is_students():

@@ -2,8 +2,9 @@
 
 import json
 import math
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 
 from waflnet.core.errors import InputError, at
 from waflnet.core.scenario import Scenario
-from waflnet.core.scenario_file import copied, from_here, parse_scenario, read_fields, set_key
+from waflnet.core.scenario_file import Overrides, copied, from_here, parse_scenario, read_fields, set_key
 
 MAX_CELLS = 10_000
 #: Label -> the keys that it sets.
@@ -37,7 +38,7 @@ def expand(
     source: str | Path | Mapping[str, Any] | Scenario,
     grid: Mapping[str, Any] | None = None,
     seeds: Seeds | None = None,
-    overrides: Iterable[str] = (),
+    overrides: Overrides = (),
 ) -> list[Cell]:
     """Every combination, seed by seed. `grid` and `seeds` win over the source's, and `overrides` over all."""
     fields, base = source, Path.cwd()
@@ -45,7 +46,7 @@ def expand(
         fields, base = read_fields(Path(fields)), Path(fields).parent
     if not isinstance(fields, Mapping | Scenario):
         raise InputError("a sweep is a scenario with `grid`, `seeds` or both")
-    fields, overrides = copied(fields), list(overrides)
+    fields, overrides = copied(fields), overrides if isinstance(overrides, Collection) else list(overrides)
     own_grid, own_seeds = fields.pop("grid", None) or {}, fields.pop("seeds", None)
     if not isinstance(own_grid, dict):
         raise InputError("grid: it maps keys to values, as in `gossip.rate: [0.1, 0.5]`")
@@ -92,6 +93,8 @@ def _axis(name: str, values: Any) -> Axis:
 
 
 def _seed_axis(seeds: Any) -> Axis:
+    if isinstance(seeds, str):  # quoted, or with a leading zero
+        seeds = int(seeds) if re.fullmatch(r"\d{1,9}", seeds) else None
     if type(seeds) is int:
         seeds = range(1, min(seeds, MAX_CELLS + 1) + 1)
     seeds = list(seeds) if isinstance(seeds, Iterable) else []

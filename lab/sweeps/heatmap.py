@@ -22,6 +22,7 @@ def draw_heatmap(pivot: "Pivot", path: Path) -> None:
     width = max(3.4, 1.1 + 0.75 * columns + 0.06 * min(40, max(map(len, labels))))
     with new_figure(size=(width, 1.3 + 0.32 * min(rows, MOST_ROWS))) as (figure, (axes,)):
         image = axes.imshow(means, cmap="viridis", aspect="auto", interpolation="nearest")
+        image.set_clim(*color_range(pivot))
         figure.colorbar(image, ax=axes, aspect=8 + 2 * min(rows, 15)).outline.set_visible(False)
         figure.suptitle(textwrap.fill(pivot.title, int(15 * width)), fontsize=8.5)
         step = -(-rows // MOST_ROWS)
@@ -37,3 +38,14 @@ def draw_heatmap(pivot: "Pivot", path: Path) -> None:
             text = pivot.texts[row][column].replace(" ± ", "\n±")
             axes.text(column, row, text, ha="center", va="center", color=color, fontsize=7)
         save(figure, path)
+
+
+def color_range(pivot: "Pivot") -> tuple[float, float]:
+    """At least as wide as a typical confidence interval, so that noise does not look like a difference."""
+    known = [each for row in pivot.estimates for each in row if each and np.isfinite(each.mean)]
+    means = [each.mean for each in known] or [0]
+    low, high = min(means), max(means)
+    spare = max(0, float(np.median([each.margin or 0 for each in known] or [0])) - (high - low) / 2)
+    if low >= 0 and high <= 1:
+        return max(0, low - spare), min(1, high + spare)
+    return low - spare, high + spare

@@ -1,10 +1,11 @@
 """The numbers that a sweep takes from each finished run."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Container, Mapping
 from statistics import fmean
-from typing import Any
 
-from waflnet.results.run import Run
+from waflnet.core.scenario import SERVER
+from waflnet.results.run import Rows, Run
 
 Measure = Callable[[Run], Mapping[str, float | None]]
 
@@ -18,25 +19,58 @@ STANDARD = {
     "false_positive_rate": "Share of honest models refused",
     "false_negative_rate": "Share of poisoned models accepted",
 }
+#: Those that every evaluation has, with the label of a figure's axis.
+COURSES = {
+    "accuracy": "mean accuracy",
+    "worst_accuracy": "worst accuracy",
+    "server_accuracy": "server's accuracy",
+    "victim_accuracy": "victims' accuracy",
+    "backdoor_success": "backdoor success",
+}
 
 
 def standard(run: Run) -> dict[str, float | None]:
     """None where a run has no such thing: no server, no attacker, no backdoor."""
-    plan, attackers = run.plan, run.scenario.attacker_of
-    victims = {id for pair in plan.contacts.pairs() if attackers.keys() & pair for id in pair}
-    rounds = sorted({row["round"] for row in run.metrics}, reverse=True)
-    last = next((r for r in rounds if any(plan.poisoned(id, r) for id in attackers)), None)
-
-    def at_victims(rows: Iterable[Mapping[str, Any]], column: str) -> float | None:
-        values = [row[column] for row in rows if row["round"] == last and row["node"] in victims]
-        return fmean(values) if values else None
-
+    course = courses(run)
+    attacked = [round for round in course["accuracy"] if _strikes(run, round)]
     return {
-        "accuracy": fmean(run.accuracy.values()),
-        "worst_accuracy": min(run.accuracy.values()),
-        "server_accuracy": run.summary["server_accuracy"],
-        "victim_accuracy": at_victims(run.metrics, "accuracy"),
-        "backdoor_success": at_victims(run.table("backdoors"), "success"),
+        **{name: course[name].get(run.plan.rounds) for name in COURSES},
+        **{
+            name: course[name].get(max(attacked, default=-1))
+            for name in ("victim_accuracy", "backdoor_success")
+        },
         "false_positive_rate": run.detection["false_positive_rate"],
         "false_negative_rate": run.detection["false_negative_rate"],
     }
+
+
+def courses(run: Run) -> dict[str, dict[int, float]]:
+    """Each of `COURSES` by evaluated round. Victims are all who ever meet an attacker."""
+    nodes, attackers = set(run.plan.nodes), run.scenario.attacker_of
+    victims = {id for pair in run.plan.contacts.pairs() if attackers.keys() & pair for id in pair}
+
+    def course(
+        rows: Rows, column: str, ids: Container[str], summary: Callable[[list[float]], float] = fmean
+    ) -> dict[int, float]:
+        values = defaultdict(list)
+        for row in rows:
+            if row["node"] in ids:
+                values[row["round"]].append(row[column])
+        return {round: summary(each) for round, each in values.items()}
+
+    return {
+        "accuracy": course(run.metrics, "accuracy", nodes),
+        "worst_accuracy": course(run.metrics, "accuracy", nodes, min),
+        "server_accuracy": course(run.metrics, "accuracy", {SERVER}),
+        "victim_accuracy": course(run.metrics, "accuracy", victims),
+        "backdoor_success": course(run.table("backdoors"), "success", victims),
+    }
+
+
+def attack_span(run: Run) -> tuple[int, int] | None:
+    rounds = [round for round in range(1, run.plan.rounds + 1) if _strikes(run, round)]
+    return (rounds[0], rounds[-1]) if rounds else None
+
+
+def _strikes(run: Run, round: int) -> bool:
+    return any(run.plan.poisoned(id, round) for id in run.scenario.attacker_of)

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from waflnet.core.errors import InputError, suggest
@@ -11,7 +12,7 @@ from waflnet.results.run import Rows, Run
 from waflnet.results.tables import writing
 from waflnet.sweeps.estimate import Estimate
 from waflnet.sweeps.markup import Table, write_tables
-from waflnet.sweeps.measures import STANDARD
+from waflnet.sweeps.measures import COURSES, STANDARD, attack_span, courses
 
 Labels = tuple[str, ...]
 MOST_COLUMNS = 12
@@ -71,6 +72,33 @@ class Sweep:
                 values[tuple(row[axis] for axis in (self.axes if by is None else by))].append(row[measure])
         return {labels: Estimate.of(each) for labels, each in values.items()}
 
+    def curves(self, measure: str = "accuracy") -> dict[Labels, dict[int, Estimate]]:
+        """As `estimates`, for each evaluated round."""
+        if measure not in COURSES:
+            raise InputError(f"{measure!r} has no value in each round. {suggest(measure, COURSES)}")
+        return self._curves[measure]
+
+    @cached_property
+    def _folders(self) -> dict[Labels, list[Path]]:
+        """The clean runs that differ in their seeds only."""
+        folders = defaultdict(list)
+        for row in self.rows:
+            if row["status"] == "finished":
+                folders[tuple(row[axis] for axis in self.axes)].append(self.path / row["folder"])
+        return folders
+
+    @cached_property
+    def _curves(self) -> dict[str, dict[Labels, dict[int, Estimate]]]:
+        curves: dict[str, dict[Labels, dict[int, Estimate]]] = {name: {} for name in COURSES}
+        for labels, folders in self._folders.items():
+            seeds = [courses(Run(folder)) for folder in folders]
+            for name in COURSES:
+                if rounds := sorted({round for seed in seeds for round in seed[name]}):
+                    curves[name][labels] = {
+                        r: Estimate.of(seed[name][r] for seed in seeds if r in seed[name]) for r in rounds
+                    }
+        return curves
+
     def pivot(self, measure: str) -> Pivot:
         estimates = self.estimates(measure)
         cells = Counter(tuple(row[axis] for axis in self.axes) for row in self.rows)
@@ -103,12 +131,28 @@ class Sweep:
                 write(list(row.values()))
 
     def write_summaries(self) -> None:
-        """Tables and heat maps of every measure that some cell has."""
+        """Tables, heat maps and curves of every measure that some cell has."""
         from waflnet.sweeps.heatmap import draw_heatmap
 
         pivots = {name: self.pivot(name) for name in self.measures if self.estimates(name)}
         write_tables([pivot.table() for pivot in pivots.values()], self.path / "tables")
-        for stale in (self.path / "heatmaps").glob("*.p[nd][gf]"):
-            stale.unlink()
+        for folder in ("heatmaps", "curves"):
+            for stale in (self.path / folder).glob("*.p[nd][gf]"):
+                stale.unlink()
         for name, pivot in pivots.items():
             draw_heatmap(pivot, self.path / "heatmaps" / file_name(name))
+        self._write_curves()
+
+    def _write_curves(self) -> None:
+        from waflnet.sweeps.curves import Curve, draw_curves
+
+        attacks = {labels: attack_span(Run(folders[0])) for labels, folders in self._folders.items()}
+        with writing(self.path / "curves.csv", [*self.axes, "measure", "round", *Estimate._fields]) as write:
+            for name, curves in self._curves.items():
+                for labels, points in curves.items():
+                    for round, estimate in points.items():
+                        write([*labels, name, round, *estimate])
+        for name, curves in self._curves.items():
+            if curves:
+                drawn = {labels: Curve(points, attacks[labels]) for labels, points in curves.items()}
+                draw_curves(drawn, self.axes, COURSES[name], self.path / "curves" / name)

@@ -2,7 +2,7 @@
 
 import shutil
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from waflnet.api import Source
 from waflnet.core.errors import InputError, RunError, at
 from waflnet.core.files import exclusive
+from waflnet.core.scenario_file import Overrides
 from waflnet.launch.display import Display
 from waflnet.sweeps.grid import Cell, Seeds, expand
 
@@ -32,7 +33,7 @@ def sweep(
     out: str | Path | None = None,
     *,
     seeds: Seeds | None = None,
-    overrides: Iterable[str] = (),
+    overrides: Overrides = (),
     measure: "Measure | None" = None,
     engine: "str | Engine" = "local",
     jobs: int | None = None,

@@ -1,0 +1,73 @@
+"""A sweep's measures over the rounds as a picture: means over the seeds, with their intervals."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+
+from waflnet.launch.display import printable
+from waflnet.report.charts import percent
+from waflnet.report.style import COLORS, COLUMN, RED, WIDE, new_figure, save
+from waflnet.sweeps.estimate import Estimate
+
+MOST_CURVES, MOST_PANELS = 12, 12
+#: They tell the curves apart in gray print, and once the colors repeat.
+_DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
+
+
+@dataclass
+class Curve:
+    points: dict[int, Estimate]
+    #: The first and the last round in which an attacker strikes.
+    attack: tuple[int, int] | None
+
+
+def draw_curves(
+    curves: Mapping[tuple[str, ...], Curve], axes_names: Sequence[str], label: str, path: Path
+) -> None:
+    """A curve for each value of the last axis, a panel for each combination of the others."""
+    lines = list(dict.fromkeys(labels[-1:] for labels in curves))
+    panels = list(dict.fromkeys(labels[:-1] for labels in curves))
+    if len(lines) > MOST_CURVES or len(panels) > MOST_PANELS:
+        return
+    columns = 2 if len(panels) == 4 else min(3, len(panels))
+    rows = -(-len(panels) // columns)
+    names = [textwrap.fill(printable("".join(line)), 28, max_lines=2) for line in lines]
+    width = WIDE if columns > 1 else COLUMN
+    across = max(1, int(width / (0.55 + 0.06 * min(28, max(map(len, names))))))
+    size = width, 0.75 + 1.7 * rows + 0.18 * (len(lines) // across + 1)
+    with new_figure(rows, columns, size, sharey=True) as (figure, every):
+        handles: dict[int, Any] = {}
+        for place, (panel, axes) in enumerate(zip(panels, every, strict=False)):
+            shown = {n: curves[panel + line] for n, line in enumerate(lines) if panel + line in curves}
+            handles |= {n: _draw(axes, curve, n) for n, curve in shown.items()}
+            if len(attacks := {curve.attack for curve in shown.values() if curve.attack}) == 1:
+                first, last = attacks.pop()
+                handles[len(lines)] = axes.axvspan(first - 1, last, color=RED, alpha=0.08, lw=0, zorder=0)
+            title = ", ".join(f"{name}: {value}" for name, value in zip(axes_names, panel, strict=False))
+            axes.set_title(textwrap.fill(printable(title), 100 // columns, max_lines=2))
+            axes.set_xlabel("round")
+            axes.margins(x=0)
+            axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+            if place % columns == 0:
+                percent(axes, label)
+        for axes in every[len(panels) :]:
+            axes.remove()
+        order = sorted(handles)[not axes_names :]
+        if order:
+            texts = [[*names, "attack"][n] for n in order]
+            about = printable("".join(axes_names[-1:]))
+            shapes = [handles[n] for n in order]
+            figure.legend(shapes, texts, title=about, loc="outside upper center", ncols=across)
+        save(figure, path)
+
+
+def _draw(axes: Any, curve: Curve, number: int) -> Any:
+    mean, margin = np.array([(each.mean, each.margin or 0) for each in curve.points.values()]).T
+    rounds, color = list(curve.points), COLORS[number % (len(COLORS) - 1)]  # yellow is too pale for a line
+    axes.fill_between(rounds, *np.clip([mean - margin, mean + margin], 0, 1), color=color, alpha=0.15, lw=0)
+    return axes.plot(rounds, mean, color=color, linestyle=_DASHES[number % len(_DASHES)])[0]
