@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -59,7 +58,7 @@ def topology(
     options: dict[str, Any] = {
         "format": format and format.lower(),
         "seconds_per_round": seconds_per_round,
-        "nodes": None if nodes is None else _subset(nodes),
+        "nodes": nodes,
         "start": start,
         "end": end,
         "range": radio_range,
@@ -85,17 +84,6 @@ def topology(
         drawing.draw(contacts, draw)
         typer.echo(f"Drew {draw}", err=True)
     typer.echo(json.dumps(contacts.describe()) if as_json else _description(contacts))
-
-
-def _subset(text: str) -> list[str] | int:
-    if re.fullmatch(r"\s*[1-9][0-9]{0,8}\s*", text):
-        return int(text)
-    ids: list[str] = []
-    for item in filter(None, map(str.strip, text.split(","))):
-        span = re.fullmatch(r"([0-9]{1,6})-([0-9]{1,6})", item)
-        numbers = range(int(span[1]), int(span[2]) + 1) if span else ()
-        ids += [str(number).zfill(item.index("-")) for number in numbers] or [item]
-    return ids
 
 
 def _convert(contacts: "Topology", path: Path, seconds_per_round: float | None) -> None:

@@ -120,6 +120,7 @@ def test_time_window_subset_and_length(read):
     )
     assert read(text, nodes=["1", "3"]) == Topology.from_contacts([], [("1", "3", 4, 4)], 4)
     assert read(text, nodes=2).nodes == ("1", "2")
+    assert read(text, nodes="2-3").nodes == ("2", "3")
     assert read(text, rounds=9, repeat=True).edges(8) == [("1", "3")]
     assert read("t i j\n0 a b\n0.3 a c", seconds_per_round=0.1).edges(4) == [("a", "c")]
     assert read("t i j\n20 a b\n40 a c", seconds_per_round=10).edges(2) == [("a", "b")]
@@ -196,8 +197,6 @@ def test_a_topology_is_told_from_a_scenario(tmp_path, name, text, expected):
 @pytest.mark.parametrize("name", ["t.json", "t.json.gz", "t.csv", "t.npz", "t.one"])
 def test_a_converted_trace_reads_back(tmp_path, name):
     trace = random_waypoint(rounds=300).during({"9": [], "8": [(5, 90)]})
-    if name == "t.one":  # events cannot tell of a node or of rounds without any
-        trace = trace.with_links("9", ["0"])
     write_file(trace, tmp_path / name)
     assert read_file(tmp_path / name) == trace
 

@@ -94,4 +94,5 @@ def _draw_timeline(figure: Figure, axes: Axes, topology: Topology) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
     axes.set(xlabel="round", ylabel="node", xlim=(0.5, rounds + 0.5))
     axes.set_title("Contacts over time; white is alone", fontsize=11)
-    figure.colorbar(image, label="neighbours" if width == 1 else f"neighbours, mean of {width:,} rounds")
+    label = "neighbours" if width == 1 else f"neighbours, mean of {width:,} rounds"
+    figure.colorbar(image, label=label, ticks=MaxNLocator(8, integer=width == 1))

@@ -9,7 +9,7 @@ from typing import Annotated
 from pydantic import Field
 
 from waflnet.topology.contacts import Topology
-from waflnet.topology.errors import TopologyError
+from waflnet.topology.errors import MAX_NODES, TopologyError
 from waflnet.topology.files import graphs, traces
 from waflnet.topology.files.detect import FORMATS, Format, detect
 from waflnet.topology.files.source import decode, opening, read_bytes, suffix_of
@@ -28,7 +28,7 @@ def read_file(
     file: Path,
     format: Format | None = None,
     seconds_per_round: Positive | None = None,
-    nodes: list[NodeId] | Annotated[int, Field(ge=1)] | None = None,
+    nodes: list[NodeId] | Annotated[int, Field(ge=1)] | str | None = None,
     start: Time | None = None,
     end: Time | None = None,
     range: Positive | None = None,
@@ -38,8 +38,8 @@ def read_file(
 ) -> Topology:
     """A graph or contact trace from a file, gzipped or not.
 
-    `nodes` lists the ids to keep, or counts the first ones. `start` and `end` are on the file's own
-    clock. `range` is the radio range that turns BonnMotion's movements into contacts.
+    `nodes` lists the ids to keep, also as in `1-9,12`, or counts the first ones. `start` and `end` are on
+    the file's own clock. `range` is the radio range that turns BonnMotion's movements into contacts.
     """
     try:
         found = _read(Path(file), format, range)
@@ -54,6 +54,8 @@ def read_file(
                 "it was read as a graph without times; remove `seconds_per_round`, `start` and `end`, "
                 "or set `format`"
             )
+        if isinstance(nodes, str):
+            nodes = _subset(nodes)
         if isinstance(nodes, int):
             if nodes > len(topology.nodes):
                 raise TopologyError(f"it has {len(topology.nodes)} nodes, not {nodes}; ask for fewer")
@@ -65,6 +67,19 @@ def read_file(
         return topology if rounds is None else topology.fitted(rounds, repeat)
     except TopologyError as error:
         raise TopologyError(f"{file}: {str(error).removeprefix(f'{file}: ')}") from None
+
+
+def _subset(text: str) -> list[str] | int:
+    if re.fullmatch(r"\s*[1-9][0-9]{0,8}\s*", text):
+        return int(text)
+    ids: list[str] = []
+    for item in filter(None, map(str.strip, text.split(","))):
+        span = re.fullmatch(r"([0-9]{1,6})-([0-9]{1,6})", item)
+        numbers = range(int(span[1]), int(span[2]) + 1) if span else ()
+        ids += [str(number).zfill(item.index("-")) for number in numbers] or [item]
+        if len(ids) > MAX_NODES:
+            raise TopologyError(f"`nodes` names over {MAX_NODES:,} ids; ask for fewer")
+    return ids
 
 
 def _check_spelling(nodes: Iterable[str]) -> None:
