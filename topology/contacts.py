@@ -150,10 +150,17 @@ class Topology:
 
     def with_links(self, node: str, targets: Iterable[str]) -> Topology:
         """Links `node`, which may be new, to each target in all rounds."""
-        nodes = self._nodes if node in self._position else (*self._nodes, node)
-        others = self._positions(target for target in targets if target != node)
-        links = permanent(np.full_like(others, nodes.index(node)), others)
-        return Topology(nodes, np.hstack([self._contacts, links]), self._rounds)
+        return self.with_all_links({node: targets})
+
+    def with_all_links(self, targets: Mapping[str, Iterable[str]]) -> Topology:
+        """`with_links` for many nodes, at the cost of one. The targets are nodes already."""
+        nodes = dict.fromkeys([*self._nodes, *targets])
+        position = {node: index for index, node in enumerate(nodes)}
+        links = [
+            permanent(position[node], self._positions(other for other in others if other != node))
+            for node, others in targets.items()
+        ]
+        return Topology(list(nodes), np.hstack([self._contacts, *links]), self._rounds) if links else self
 
     def without_links(self, pairs: Iterable[tuple[str, str]]) -> Topology:
         """These pairs never meet; their nodes stay."""
@@ -164,15 +171,21 @@ class Topology:
 
     def during(self, windows: Mapping[str, Iterable[tuple[int, int]]]) -> Topology:
         """Each named node has contacts only inside its `(first, last)` windows: it joins and leaves."""
+        if not windows:
+            return self
+        always = {who: [(1, FOREVER)] for who in range(len(self._nodes))}
+        spans = always | dict(zip(self._positions(windows).tolist(), windows.values(), strict=True))
+        rows = [(who, min(a, FOREVER + 1), min(b, FOREVER)) for who, own in spans.items() for a, b in own]
+        who, opens, closes = np.array(rows, dtype=np.int64).reshape(-1, 3).T
+        who, _, opens, closes = _merge(who, np.full_like(who, len(self._nodes)), opens.clip(1), closes)
         contacts = self._contacts
-        for position, spans in zip(self._positions(windows), windows.values(), strict=True):
-            own = (contacts[:2] == position).any(axis=0)
-            pieces = [contacts[:, ~own]]
-            for first, last in spans:
-                piece = contacts[:, own]
-                piece[2], piece[3] = piece[2].clip(first), piece[3].clip(None, last)
-                pieces.append(piece[:, piece[2] <= piece[3]])
-            contacts = np.hstack(pieces)
+        for end in (0, 1):  # a contact is cut into one piece for each window of this end that it overlaps
+            first, last = contacts[end] << 32 | contacts[2:]
+            piece, window = spread(
+                (who << 32 | closes).searchsorted(first), (who << 32 | opens).searchsorted(last, "right")
+            )
+            contacts = contacts[:, piece]
+            contacts[2:] = contacts[2:].clip(opens[window], closes[window])
         return Topology(self._nodes, contacts, self._rounds)
 
     def only(self, nodes: Iterable[str]) -> Topology:
@@ -247,6 +260,13 @@ class Topology:
 def permanent(a: ArrayLike, b: ArrayLike) -> Ints:
     """Contacts between the positions `a` and `b` that last for all rounds."""
     return np.array(np.broadcast_arrays(a, b, 1, FOREVER), dtype=np.int64)
+
+
+def spread(starts: Ints, stops: Ints) -> tuple[Ints, Ints]:
+    """All pairs `(i, j)` with `starts[i] <= j < stops[i]`."""
+    counts = (stops - starts).clip(0)
+    i = np.repeat(np.arange(len(counts)), counts)
+    return i, np.arange(len(i)) + (starts - counts.cumsum() + counts)[i]
 
 
 def _merge(a: Ints, b: Ints, first: Ints, last: Ints) -> Ints:

@@ -5,20 +5,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from waflnet.topology.contacts import Ints
+from waflnet.topology.contacts import spread
 from waflnet.topology.errors import MAX_CONTACTS, check_limit
 
 Floats = NDArray[np.float64]
 
 MAX_LEG_PAIRS = 1_000_000_000
 _SMALLER = "use fewer nodes or a shorter time"
-
-
-def spread(starts: Ints, stops: Ints) -> tuple[Ints, Ints]:
-    """All pairs `(i, j)` with `starts[i] <= j < stops[i]`."""
-    counts = (stops - starts).clip(0)
-    i = np.repeat(np.arange(len(counts)), counts)
-    return i, np.arange(len(i)) + (starts - counts.cumsum() + counts)[i]
 
 
 def encounters(paths: Sequence[Floats], radius: float) -> Floats:
