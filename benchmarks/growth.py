@@ -62,8 +62,8 @@ def table(title: str, only: list[str]) -> None:
     jobs, usual = TABLES[title]
     if title != "commands":  # first calls import and compile, which only a new process should be charged for
         column(jobs, usual, only)
-    base = column(jobs, usual, only)
     larger = [column(jobs, usual | {axis: 10 * size}, only) for axis, size in usual.items()]
+    base = column(jobs, usual, only)  # last, when the heap has grown: page faults would flatter the ratios
     head = [", ".join(f"{axis} {size:,}" for axis, size in usual.items()), *(f"10× {axis}" for axis in usual)]
     print(f"\n| {title.capitalize()}, in ms | {' | '.join(head)} |\n|---" + "|--:" * len(head) + "|")
     for name, first in base.items():
