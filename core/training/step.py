@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
@@ -30,6 +31,8 @@ def use_threads(count: int) -> None:
     """A fixed number of threads gives the same bits on any number of cores. Denormals are slow."""
     torch.set_num_threads(count)
     _blas().limit(limits=count)
+    for kind in (np.float32, np.float64):
+        np.finfo(kind)  # older NumPy finds its limits at first use, and warns if denormals are off by then
     torch.set_flush_denormal(True)
 
 
