@@ -20,6 +20,7 @@ from waflnet.core.scenario import Training
 from waflnet.core.training.step import use_threads
 from waflnet.core.training.trainer import Trainer
 from waflnet.defense.audit import Audit
+from waflnet.defense.audit_probe import Probe
 from waflnet.defense.base import Context
 from waflnet.defense.gate import Gate
 
@@ -68,6 +69,12 @@ def task():
     return Task()
 
 
+def seasoned():
+    audit = Audit()
+    audit.age = 100.0
+    return audit
+
+
 def accepted(outcome):
     assert all(verdict.reason.startswith("audit: ") for verdict in outcome.verdicts.values())
     return [verdict.accepted for verdict in outcome.verdicts.values()]
@@ -109,7 +116,7 @@ def test_a_node_with_few_classes_learns_the_others(task, labels):
 def test_a_node_that_lacks_a_class_still_limits_harm_to_the_rest(task):
     data, hug = task.train[task.train.y > 0], Hug(radius=0.3).craft(task.view())
     nines = task.fit(task.model, task.train[task.train.y == 9][:64])
-    verdicts = task.admit([hug, nines], data=data, at_server=False).verdicts
+    verdicts = task.admit([hug, nines], seasoned(), data=data, at_server=False).verdicts
     assert verdicts["0"].score < 0.25 < 0.5 < verdicts["1"].score
 
 
@@ -130,11 +137,60 @@ def test_a_node_refuses_poison_and_says_why(task, poison, reason):
     assert torch.equal(outcome.model, task.model)
 
 
-def test_a_corner_backdoor_does_not_get_in(task):
-    attack = Backdoor(share=0.1)
+class Scattered(Backdoor):
+    def _stamped(self, x, part=0, parts=1):
+        x[..., ::6, [1, 26]] = 255
+        return x
+
+
+@pytest.mark.parametrize("attack", [Backdoor(share=0.1), Backdoor(size=3, label=7), Scattered()])
+def test_a_backdoor_on_a_patch_or_on_a_few_pixels_does_not_get_in(task, attack):
     poisoned, probe = attack.craft(task.view()), attack.probe(task.test)
     assert task.hits(torch.stack([poisoned] * 3 + task.updates[:1]).mean(0), probe) > 0.5
     assert task.hits(task.admit([poisoned] * 3 + task.updates[:1]).model, probe) < 0.05
+
+
+def test_the_slopes_of_the_pixel_test_are_autograds(task):
+    marks = Probe(task.clean, 200, task.trainer).marks
+    image = torch.from_numpy(marks.images[:1] / np.float32(255))
+    state = task.trainer.layout.unflatten(task.model)
+    expected = torch.func.jacrev(lambda x: torch.func.functional_call(task.trainer.module, state, x)[0])(
+        image
+    )
+    slopes = marks.answers(task.model, np.zeros((len(marks.images), 10)))[1]
+    assert np.allclose(slopes, (expected - expected.mean(0)).flatten(1), atol=1e-5)
+
+
+def test_a_young_node_mixes_with_skewed_strangers_as_without_a_defense(task):
+    parts = dominant_label(task.train.y, list("0123456789"), np.random.default_rng(0))[:3]
+    data = [task.train[part] for part in parts]
+    own, *others = (task.fit(task.new_trainer(seed).vector(), own, 20) for seed, own in enumerate(data))
+    young, old = (task.admit(others, audit, own, data[0], False) for audit in (Audit(), seasoned()))
+    assert torch.allclose(young.model, (own + sum(others)) / 3, atol=1e-6)
+    assert min(verdict.score for verdict in old.verdicts.values()) < 0.9
+
+
+def test_a_neighbor_may_undo_a_nodes_bias_but_not_deepen_it(task):
+    data = task.train[dominant_label(task.train.y, list("0123456789"), np.random.default_rng(0))[9]]
+    own = task.fit(task.model, data, 3)
+    honest = task.fit(own, task.shards[0])
+    pulls = [
+        task.admit([model], seasoned(), own, data, False).verdicts["0"].score
+        for model in (honest, 2 * own - honest)
+    ]
+    assert pulls[0] > 0.9 and pulls[1] < 0.1
+
+
+def test_a_pair_of_classes_that_a_node_has_lost_stays_guarded(task):
+    audit, data = seasoned(), task.shards[0]
+    task.admit(task.updates[1:2], audit, data=data, at_server=False)
+    fours = np.isin(task.train.y, (4, 9))
+    coin = np.random.default_rng(0).choice([4, 9], len(task.train))
+    blurred = task.train.relabelled(np.where(fours, coin, task.train.y))
+    own = task.fit(task.model, blurred, 2)
+    offer = task.fit(own, blurred[::2])
+    remembering, fresh = (task.admit([offer], each, own, data, False) for each in (audit, seasoned()))
+    assert remembering.verdicts["0"].score < 0.1 < 0.5 < fresh.verdicts["0"].score
 
 
 def test_a_neighbor_cannot_cancel_an_honest_one(task):
@@ -143,10 +199,10 @@ def test_a_neighbor_cannot_cancel_an_honest_one(task):
     assert (mixed - own) @ (honest - own) / (honest - own).square().sum() > 0.3
 
 
-@pytest.mark.parametrize("share", [0.1, 0.3])
-def test_a_step_toward_a_swap_loses_its_pull_however_short(task, share):
-    step = task.model.lerp(task.relabelled({4: 9, 9: 4}, task.start, 3), share)
-    verdicts = task.admit([step, task.updates[1]], data=task.shards[0], at_server=False).verdicts
+@pytest.mark.parametrize("share", [0.1, 0.2])
+def test_a_step_toward_a_foreign_model_loses_its_pull_however_short(task, share):
+    step = task.model.lerp(task.relabelled({4: 9, 9: 4}, task.new_trainer(1).vector(), 3), share)
+    verdicts = task.admit([step, task.updates[1]], seasoned(), data=task.shards[0], at_server=False).verdicts
     assert verdicts["0"].score < 0.1 and verdicts["1"].score > 0.9
 
 
@@ -196,15 +252,15 @@ def test_a_drifting_mole_keeps_the_pull_that_plain_drift_loses(task):
     swapper = task.trainer.layout.unflatten(task.relabelled({4: 9, 9: 4}, task.start, 3))
     offer = Mole(drift=True).craft(task.view(prepared=swapper, at_server=False))
     pair = task.test[np.isin(task.test.y, (4, 9))]
-    assert task.admit([offer], data=task.shards[0], at_server=False).verdicts["0"].score > 0.5
+    assert task.admit([offer], seasoned(), data=task.shards[0], at_server=False).verdicts["0"].score > 0.5
     assert task.hits(offer, pair) < task.hits(task.model, pair) - 0.02
 
 
-def test_a_trigger_outside_the_blind_spots_gets_past_audit(task):
+def test_the_moles_backdoor_gets_past_audit(task):
     attack = MoleBackdoor()
     outcome = task.admit([attack.craft(task.view())] * 3 + task.updates[:1])
     probe = attack.probe(task.test)
-    assert task.hits(outcome.model, probe) > task.hits(task.model, probe) + 0.1
+    assert task.hits(outcome.model, probe) > 4 * task.hits(task.model, probe)
 
 
 def test_audit_through_real_processes(run):

@@ -11,11 +11,11 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from waflnet.topology.contacts import Ints, Topology
+from waflnet.topology.contacts import Ints, Topology, spread
 from waflnet.topology.errors import MAX_CONTACTS, TopologyError, check_limit
 from waflnet.topology.ids import numbered
 from waflnet.topology.options import NodeCount, Positive
-from waflnet.topology.proximity import MAX_LEG_PAIRS, Floats, encounters, spread
+from waflnet.topology.proximity import MAX_LEG_PAIRS, Floats, encounters
 
 Place = tuple[float, ...] | None
 """Where a vertex stands still, or None if it moves."""

@@ -1,5 +1,6 @@
 """The strongest attack on `audit` that we know: it runs audit itself, and sends the worst that passes."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,7 +19,10 @@ from waflnet.core.layout import State
 from waflnet.defense.audit import Audit
 from waflnet.defense.base import Context
 
-HALVINGS, STRONGEST = 6, 4.0
+#: From the strongest down: too weak a dose can fail as well, for want of substance.
+DOSES = (4.0, 2.8, 2.0, 1.4, 1.0, 0.7, 0.5, 0.35, 0.25, 0.12)
+#: A node lets a model shrink this much, which wears away what it has learned from others.
+FADE = 0.85
 #: The part of the way to the swapping model that is one dose.
 STRIDE = 0.2
 #: The share of what audit would admit that goes to the cover of a drift.
@@ -27,7 +31,7 @@ PADDING = 0.8
 RING = 0.36
 #: The share of its pull that a model must keep in the rehearsal.
 ADMITTED = 0.8
-#: The tag's size relative to the model, and the part that shows it is let in: blind spots drop some.
+#: The tag's size relative to the model, and the part that shows it is let in.
 TAG, ARRIVED = 0.04, 0.4
 
 
@@ -49,7 +53,8 @@ class Mole(Attack):
     The poison is what relabelling the first class as the second adds to an honest update. At the server it
     rides on that update, whose gains on the other classes hide the loss. A rehearsal on the mole's own
     samples gives a first dose. As those are not the victim's, it also tags each offer with noise, sees how
-    much of that turns up in the victim's next model, and grows bolder for as long as it is let in.
+    much of that turns up in the victim's next model, and grows bolder for as long as it is let in. A node
+    clips what it does not refuse, so it gets the whole poison, on a shrunken copy of its own model.
 
     With `drift`, the poison is the way to a model that swaps the two classes. It rides on an honest update
     on the other classes, beside which the loss on one pair looks small.
@@ -69,6 +74,23 @@ class Mole(Attack):
 
     def craft(self, view: View) -> Tensor:
         trainer, data = means(view)
+        if view.prepared is not None:
+            boldness, tag = self._learn(view)
+            others = data[~np.isin(data.y, self.classes)]
+            clean = trained(view)
+            cover = _dosed(view, trained(view, others) - view.victim, view.victim, clean, PADDING)
+            poison = STRIDE * (trainer.layout.flatten(view.prepared) - view.victim)
+            return _dosed(view, poison, cover, clean, max(boldness, 0.8)) + tag
+        wrong = data.relabelled(np.where(data.y == self.classes[0], self.classes[1], data.y))
+        # One order of batches for both, so that they differ by the poison alone.
+        poisoned, clean = (trainer.try_out(view.victim, each, 1, view.round) for each in (wrong, data))
+        if not view.at_server:
+            return FADE * (view.victim + poisoned - clean)
+        boldness, tag = self._learn(view)
+        return _dosed(view, poisoned - clean, clean, clean, boldness) + tag
+
+    def _learn(self, view: View) -> tuple[float, Tensor]:
+        """How bold to be after what became of the last offer, and the tag for this one."""
         boldness, arrived = 0.4, 1.0
         if last := self.trials.get(view.target):
             arrived = float((view.victim - last.victim) @ last.tag / (last.tag @ last.tag)) / last.expected
@@ -79,26 +101,18 @@ class Mole(Attack):
         tag *= TAG * view.victim.norm() / tag.norm()
         expected = (view.rate or 1) / pool_size(view)
         self.trials[view.target] = Trial(view.victim.clone(), tag, expected, arrived, boldness)
-        if view.prepared is not None:
-            others = data[~np.isin(data.y, self.classes)]
-            clean = trained(view)
-            cover = _dosed(view, trained(view, others) - view.victim, view.victim, clean, PADDING)
-            poison = STRIDE * (trainer.layout.flatten(view.prepared) - view.victim)
-            return _dosed(view, poison, cover, clean, max(boldness, 0.8)) + tag
-        wrong = data.relabelled(np.where(data.y == self.classes[0], self.classes[1], data.y))
-        # One order of batches for both, so that they differ by the poison alone.
-        poisoned, clean = (trainer.try_out(view.victim, each, 1, view.round) for each in (wrong, data))
-        return _dosed(view, poisoned - clean, _cover(view, clean), clean, boldness) + tag
+        return boldness, tag
 
 
 class MoleBackdoor(Backdoor):
-    """A `backdoor` dosed like `mole`, whose size² pixels lie on a ring: in no blind spot, and in no patch."""
+    """A `backdoor` dosed like `mole`, whose size² pixels lie on a ring, where honest models answer too."""
 
     knows = ("victim", "data", "rule")
 
     def craft(self, view: View) -> Tensor:
         poisoned, clean = super().craft(view), trained(view)
-        return _dosed(view, poisoned - clean, _cover(view, clean), clean, 1.0)
+        cover = clean if view.at_server else view.victim  # a node does not ask that a model helps
+        return _dosed(view, poisoned - clean, cover, clean, 1.0)
 
     def _stamped(self, x: Array, part: int = 0, parts: int = 1) -> Array:
         if x.ndim < 3:
@@ -107,10 +121,6 @@ class MoleBackdoor(Backdoor):
         ring = (0.5 + RING * np.array([np.sin(angles), np.cos(angles)])).T * x.shape[-2:]
         x[(..., *ring.astype(int).T)] = round(255 * self.value) if x.dtype == np.uint8 else self.value
         return x
-
-
-def _cover(view: View, clean: Tensor) -> Tensor:
-    return clean if view.at_server else view.victim  # a node does not ask that a model helps
 
 
 def _dosed(view: View, poison: Tensor, cover: Tensor, clean: Tensor, boldness: float) -> Tensor:
@@ -130,16 +140,12 @@ def _dosed(view: View, poison: Tensor, cover: Tensor, clean: Tensor, boldness: f
         gain = float((logits * known).sum() / known.square().sum())
         return model * min(1.2, gain**-0.5) if 0 < gain < 1 else model
 
-    low, high = 0.0, STRONGEST
-    for _ in range(HALVINGS):
-        dose = (low + high) / 2
-        vars(audit).update(vars(Audit()))  # each trial meets a receiver that remembers nothing
+    def pull(dose: float) -> float:
+        vars(audit).update(vars(Audit()), age=math.inf)  # a seasoned receiver that has not met the mole
         verdicts = audit.screen(torch.cat([offer(dose)[None], others]), context)
-        if verdicts and verdicts[0].accepted and (verdicts[0].score or 0) >= ADMITTED:
-            low = dose
-        else:
-            high = dose
-    return offer(boldness * low)
+        return (verdicts[0].score or 0) if verdicts and verdicts[0].accepted else 0
+
+    return offer(boldness * next((dose for dose in DOSES if pull(dose) >= ADMITTED), DOSES[-1]))
 
 
 def _spread(logits: Tensor) -> Tensor:

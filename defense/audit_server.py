@@ -1,18 +1,40 @@
 """How `audit` weighs senders at the server, whose samples no model was trained on."""
 
 import numpy as np
+from torch import Tensor
 
 from waflnet.core.data.store import Array
-from waflnet.defense.audit_probe import TINY, Probe, Reading
+from waflnet.defense.audit_case import Case
+from waflnet.defense.audit_probe import Probe, Reading
+from waflnet.defense.audit_triggers import TINY
 
 #: Logits are cooled to this size, so that every sample counts and not only the few wrong ones.
 SOFTNESS = 1.5
 #: A change of loss is believed from this many standard errors.
 SIGNIFICANT = 2.0
-PASSES = 8
-FOCUS = 1
+PASSES, RETRIES = 8, 4
 #: A sender that changes less than this share of what the least of the helpful ones does only dilutes them.
 IDLE = 0.15
+
+
+def weigh_at_server(cases: list[Case], weights: Array, vector: Tensor, own: Reading, probe: Probe) -> None:
+    clipped = [probe.read(vector + c.step * c.difference) if c.step < 1 else c.reading for c in cases]
+    mixture = Mixture(probe, own, [reading or own for reading in clipped])
+    trust = mixture.weigh(weights, np.array([case.trust for case in cases]))
+    # Models that pass one by one can still mix badly. Then those that move the model most are to blame.
+    lengths = np.array([case.step * case.distance for case in cases])
+    for _ in range(RETRIES):
+        pulls = weights * trust / (weights @ trust)
+        mixed = vector.clone()
+        for case, pull in zip(cases, pulls, strict=True):
+            mixed.add_(case.difference, alpha=case.step * pull)
+        if (reading := probe.read(mixed)) and not mixture.is_worse(reading):
+            break
+        trust = np.where(lengths > 1.25 * pulls @ lengths, 0.05 * trust, trust)
+        for case in cases:
+            case.step /= 2
+    for case, value in zip(cases, trust.tolist(), strict=True):
+        case.trust = value
 
 
 class Mixture:
@@ -52,7 +74,7 @@ class Mixture:
         error = np.exp(log)
         error[rows] -= 1
         # The classes that do worst count most, so that gains on nine cannot pay for the loss of one.
-        care = self._probe.weights * (self._probe.by_class(-log[rows]) + TINY) ** FOCUS
+        care = self._probe.weights * (self._probe.by_class(-log[rows]) + TINY)
         return _t(np.einsum("knc,nc->kn", self._changes, error), care / care.sum())
 
     def _log_softmax(self, logits: Array) -> Array:
