@@ -31,7 +31,7 @@ def test_the_committed_file_is_the_commands_output():
 
 
 def test_one_image_no_ports_and_a_volume_of_its_own_for_each_participant():
-    services = YAML(typ="safe").load(ROOT / "docker-compose.yml")["services"]
+    services = YAML(typ="safe", pure=True).load(ROOT / "docker-compose.yml")["services"]
     assert len({service["image"] for service in services.values()}) == 1
     assert [name for name, service in services.items() if "build" in service] == ["launcher"]
     assert not any("ports" in service for service in services.values())
@@ -59,7 +59,7 @@ def test_files_outside_the_scenarios_folder_are_mounted_and_dollars_stay_text(tm
     scenario = {"topology": "../data/trace.csv", "data": "../data/own.npz", "model": "../code/own.py:Net"}
     (file := tmp_path / "my $HOME/s.yaml").write_text(json.dumps(scenario))
     write_compose(file, out := tmp_path / "compose.yml")
-    launcher = YAML(typ="safe").load(out)["services"]["launcher"]
+    launcher = YAML(typ="safe", pure=True).load(out)["services"]["launcher"]
     mounts = [each for each in launcher["volumes"] if isinstance(each, dict)][1:]
     names = ("code", "data/own.npz", "data/trace.csv", "my $$HOME")
     assert [(m["source"], m["target"], m["read_only"]) for m in mounts] == [
@@ -75,7 +75,7 @@ def test_an_id_that_looks_like_a_path_is_not_mounted(tmp_path):
     }
     (file := tmp_path / "s.yaml").write_text(json.dumps(scenario))
     text = compose_text(file, ".")
-    volumes = YAML(typ="safe").load(text)["services"]["launcher"]["volumes"]
+    volumes = YAML(typ="safe", pure=True).load(text)["services"]["launcher"]["volumes"]
     assert [each["target"] for each in volumes if isinstance(each, dict)] == ["/datasets", str(tmp_path)]
     assert "${HOME}" not in text
 
