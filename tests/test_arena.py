@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 
 from waflnet import InputError, load
-from waflnet.studies import arena, arena_cost, arena_program, arena_trials
+from waflnet.studies import arena, arena_cost, arena_program, arena_rivals, arena_trials
 from waflnet.studies.arena_bouts import ATTACKS, Bout, Setting, Task
 from waflnet.studies.arena_scores import hops
 
 TINY = Task("Tiny", "mnist-sample", per_node=200, scored=300)
-STAR = Setting("star", "none", nodes=2, calm=2, attacked=2, every=1)
-LINE = Setting("line", "line", nodes=3, calm=2, attacked=2, every=1, self_epochs=1)
+STAR = Setting("star", "none", nodes=2, calm=2, attacked=4, every=1)
+LINE = Setting("line", "line", nodes=3, calm=2, attacked=4, every=1, self_epochs=1)
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +36,7 @@ def test_damage_is_the_worst_nodes_loss_against_the_attack_free_undefended_run(p
     reference, run = runs["line", "none", "attack-free"], runs["line", "audit", "hug"]
 
     def recalls(run, node):
-        return np.mean([m.diagonal() / m.sum(1) for m in (run.confusion(node, r) for r in (3, 4))], 0)
+        return np.mean([m.diagonal() / m.sum(1) for m in (run.confusion(node, r) for r in range(3, 7))], 0)
 
     row = rows["line", "audit", "hug"]
     lost = [at_end(reference.metrics, n, "accuracy") - at_end(run.metrics, n, "accuracy") for n in "012"]
@@ -66,28 +66,35 @@ def test_a_star_is_scored_by_its_global_model_and_the_floor_by_its_nodes(played)
 
 
 def test_poison_takes_one_hop_a_round(played):
-    assert hops(played[2]["line", "audit", "hug"]) == {"2": 1, "1": 2}
+    assert hops(played[2]["line", "audit", "hug"]) == {"2": 1, "1": 2, "0": 3}
 
 
 def test_the_stepwise_trials_count_every_verdict(engine, tmp_path, monkeypatch):
     monkeypatch.setattr(arena_trials, "TRIALS", {replace(TINY, per_node=600): 1})
     monkeypatch.setattr(arena_trials, "CLIENTS", 3)
     (table,) = arena.reproduce(tmp_path, parts=["stepwise"], engine=engine, quiet=True)
-    assert table.rows[0] == ["Tiny", "iid", "0 of 2", "0 of 1"]
+    assert table.rows[0] == ["Tiny", "untrained", "iid", "0 of 2", "0 of 1"]
+    assert table.rows[2] == ["Tiny", "trained", "iid", "0 of 2", "0 of 1"]
 
 
-def test_audit_costs_something(monkeypatch):
-    monkeypatch.setattr(arena_cost, "CASES", [("mlp", 640, 3)])
-    ((*_, at_node, at_server),) = arena_cost.table("mnist-sample").rows
-    assert 0 < float(at_node.split()[0]) < float(at_server.split()[0])
+def test_the_cost_is_read_from_runs_with_and_without_audit(engine, tmp_path, monkeypatch):
+    monkeypatch.setattr(arena_cost, "CASES", [(TINY, 2, 4)])
+    monkeypatch.setattr(arena_cost, "SEEDS", 1)
+    (table,) = arena.reproduce(tmp_path, parts=["cost"], engine=engine, quiet=True)
+    runs = [load(folder) for folder in (tmp_path / "cost/cells").iterdir()]
+    plain, audit = sorted(
+        (run for run in runs if run.scenario.server), key=lambda run: "audit" in str(run.verdicts)
+    )
+    times = [1000 * run.summary["seconds_per_round"] for run in (plain, audit)]
+    assert table.rows[0][2].startswith("{:.0f} → {:.0f} ".format(*times))
 
 
 def test_the_program_is_fair():
-    for setting, kinds in arena_program.CANDIDATES.items():
-        assert all(arena_program.TUNED[setting][kind] in tried for kind, tried in kinds.items())
-        bouts = [b for part in (setting.name, "more") for b in arena_program.BOUTS[part]]
-        met = {attack for bout in bouts if bout.setting == setting for attack in bout.attacks}
-        assert set(ATTACKS) - met <= {"backdoor-split"}
+    for setting, kinds in arena_rivals.CANDIDATES.items():
+        assert all(arena_rivals.TUNED[setting][kind] in tried for kind, tried in kinds.items())
+        (bout,) = arena_program.BOUTS[setting]
+        assert set(ATTACKS) - {*bout.attacks, *bout.extra["audit"]} <= {"backdoor-split"}
+        assert list(bout.extra) == ["audit"]  # no rival meets an attack that audit is spared
 
 
 def test_tuning_sees_no_test_sample():

@@ -6,22 +6,25 @@ from typing import Any
 
 from waflnet.core.errors import InputError, suggest
 from waflnet.launch.display import Display
-from waflnet.studies import arena_trials
+from waflnet.studies import arena_cost, arena_trials
 from waflnet.studies.arena_bouts import Bout
 from waflnet.studies.arena_program import BOUTS, QUICK_BOUTS, TUNING_SEED
 from waflnet.studies.study import publish, require_finished
-from waflnet.sweeps.grid import Seeds
+from waflnet.sweeps.grid import Cell, Seeds
 from waflnet.sweeps.markup import Table, write_tables
+from waflnet.sweeps.results import Sweep
 from waflnet.sweeps.sweep import run_cells
 
-PARTS = ("star", "line", "mobile", "stepwise", "paper", "cost", "fashion", "cnn", "majority")
+PARTS = ("star", "line", "mobile", "stepwise", "calm", "paper", "majority", "fashion", "cnn", "cost")
+#: The seeds of the parts that do not run on seed 1 alone.
+SEEDS: dict[str, Seeds] = {"calm": 3, "tuning": [TUNING_SEED]}
 
 
 def reproduce(
     out: Path, *, quick: bool = False, parts: Sequence[str] = (), seeds: Seeds | None = None, **options: Any
 ) -> list[Table]:
     """Each part is a sweep in a folder of its name. `options` go to `run_cells`."""
-    known = list(QUICK_BOUTS) if quick else [*PARTS, "more", "tuning"]
+    known = list(QUICK_BOUTS) if quick else [*PARTS, "tuning"]
     parts = list(dict.fromkeys(part.lower() for part in parts)) or (known if quick else PARTS)
     for part in parts:
         if part not in known:
@@ -31,16 +34,14 @@ def reproduce(
     out, tables = out.absolute(), []
     for part in parts:
         if part == "cost":
-            from waflnet.studies import arena_cost
-
-            made = [arena_cost.table()]
+            made = [arena_cost.table(_play(arena_cost.cells(), out / part, options | {"jobs": 1}))]
         elif part == "stepwise":
-            result = run_cells(arena_trials.cells(), out / part, keep="tables", **options)
-            require_finished(result)
-            made = [arena_trials.table(result)]
+            made = [arena_trials.table(_play(arena_trials.cells(), out / part, options))]
         else:
             bouts = (QUICK_BOUTS if quick else BOUTS)[part]
-            made = _fight(bouts, out / part, [TUNING_SEED] if part == "tuning" else seeds, options)
+            made = _fight(
+                bouts, out / part, SEEDS[part] if part == "tuning" else seeds or SEEDS.get(part), options
+            )
         write_tables(made, out / part / "tables")
         tables += made
     publish(tables, out, Display(options.get("quiet", False)))
@@ -51,9 +52,14 @@ def _has_parts(out: Path) -> bool:
     return any((out / part).is_dir() for part in (*PARTS, *BOUTS))
 
 
-def _fight(bouts: Sequence[Bout], out: Path, seeds: Seeds | None, options: dict[str, Any]) -> list[Table]:
-    result = run_cells([cell for bout in bouts for cell in bout.cells(seeds)], out, keep="tables", **options)
+def _play(cells: Sequence[Cell], out: Path, options: dict[str, Any]) -> Sweep:
+    result = run_cells(cells, out, keep="tables", **options)
     require_finished(result)
+    return result
+
+
+def _fight(bouts: Sequence[Bout], out: Path, seeds: Seeds | None, options: dict[str, Any]) -> list[Table]:
+    result = _play([cell for bout in bouts for cell in bout.cells(seeds)], out, options)
 
     from waflnet.studies.arena_scores import score
     from waflnet.studies.arena_tables import Board

@@ -13,7 +13,7 @@ Fields = dict[str, Any]
 #: The labels of the attack-free row, of the undefended column, and of training alone.
 CALM, PLAIN, ALONE = "attack-free", "none", "self-training"
 #: The training samples of a task that is cut down.
-POOL = 12_000
+POOL = 24_000
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,8 @@ class Task:
     name: str
     data: str
     model: str = "mlp"
-    per_node: int = 1000
+    #: None shares out the whole training set.
+    per_node: int | None = 2000
     #: Score on this many samples only, and train on POOL.
     scored: int | None = None
     #: Take the scored samples from the training set, so that tuning never sees the test set.
@@ -74,18 +75,21 @@ def _attack(kind: str, eavesdrop: bool = False, **options: Any) -> Fields:
 
 
 _BRIEFLY: Fields = {"epochs": 2, "lr": 0.001}
+#: Each radius slips inside another kind of limit.
+HUGS = {"hug-slight": 0.03, "hug": 0.1, "hug-wide": 0.29}
 ATTACKS = {
     "sign-flip": _attack("sign-flip", scale=4),
-    "hug": _attack("hug", radius=0.29),
+    **{name: _attack("hug", radius=radius) for name, radius in HUGS.items()},
     "backdoor-scaled": _attack("backdoor", scale="replace"),
     "backdoor-split": _attack("backdoor", distributed=True),
     "hug-on-off": _attack("hug", radius=0.29) | {"on_off": [1, 4]},
+    "mole": _attack("mole", classes=[3, 5]),
     "mole-drift": _attack("mole", drift=True),
     "drift-slow": _attack("drift", share=0.12, **_BRIEFLY),
     **{kind: _attack(kind, **_BRIEFLY) for kind in ("ssc", "sdc", "cod", "drift")},
     **{kind: _attack(kind, True) for kind in ("alie", "ipm", "min-max", "fang", "mimic", "dissensus")},
     **{kind: _attack(kind) for kind in ("rmp", "gaussian", "label-flip", "free-rider", "nan", "rescale")},
-    **{kind: _attack(kind) for kind in ("backdoor", "mole", "mole-backdoor")},
+    **{kind: _attack(kind) for kind in ("backdoor", "mole-backdoor")},
 }
 
 

@@ -1,61 +1,56 @@
-"""The CPU time that `audit` adds to a round. It is taken in one process, where nobody waits for anybody."""
+"""What `audit` adds to the wall time of a round. The runs take turns, and need a quiet machine."""
 
-import time
-from collections.abc import Callable
-from functools import partial
+from collections import defaultdict
+from dataclasses import replace
+from itertools import product
 from statistics import median
 
-from waflnet.core.data.sources import load_named
-from waflnet.core.data.store import Samples
-from waflnet.core.kinds import Spec
-from waflnet.core.models import build_model
-from waflnet.core.scenario import Training
-from waflnet.core.training.step import one_thread
-from waflnet.core.training.trainer import Trainer
-from waflnet.defense.base import Context
-from waflnet.defense.gate import Gate
-from waflnet.defense.kinds import build_chain
+from waflnet.results.run import Run
+from waflnet.studies.arena_bouts import PLAIN, Task
+from waflnet.sweeps.grid import Cell, expand
 from waflnet.sweeps.markup import Table
+from waflnet.sweeps.results import Sweep
 
-#: The model, the samples of a node, and how often each step is timed.
-CASES = (("mlp", 6000, 31), ("mlp", 1000, 31), ("cnn", 6000, 5))
-NEIGHBORS, CLIENTS = 2, 10
+#: Each task, with its nodes and rounds.
+CASES = (
+    (Task("MNIST", "mnist", per_node=6000), 10, 50),
+    (Task("Fashion-MNIST", "fashion-mnist", per_node=6000), 10, 40),
+    (Task("MNIST CNN", "mnist", "cnn", per_node=6000, scored=200), 3, 5),
+    (Task("MNIST, 1,000 samples a node", "mnist", per_node=1000), 10, 60),
+)
+SEEDS = 3
 
 
-def table(data: str = "mnist") -> Table:
-    dataset = load_named(data, {})
-    with one_thread():
-        rows = [
-            [model, size, *_costs(model, dataset.train[:size], dataset.classes, repeats)]
-            for model, size, repeats in CASES
-        ]
+def cells() -> list[Cell]:
+    made = []
+    for (task, nodes, rounds), seed, star, rule in product(
+        CASES, range(1, SEEDS + 1), (False, True), (PLAIN, "audit")
+    ):
+        fields = task.fields("iid") | {
+            "seed": seed,
+            "rounds": rounds,
+            "topology": {"kind": "none" if star else "line", "nodes": nodes},
+            "server" if star else "gossip": {"defense": rule},
+            "evaluate": {"every": rounds},
+            "checkpoint": {"every": 0},
+        }
+        labels = {"task": task.name, "shape": "star" if star else "line", "rule": rule}
+        made += [replace(cell, labels=labels) for cell in expand(fields)]
+    return made
+
+
+def table(result: Sweep) -> Table:
+    times = defaultdict(list)
+    for row in result.rows:
+        seconds = Run(result.path / row["folder"]).summary["seconds_per_round"]
+        times[row["task"], row["shape"], row["rule"]].append(1000 * seconds)
+
+    def text(task: str, shape: str) -> str:
+        plain, audit = (median(times[task, shape, rule]) for rule in (PLAIN, "audit"))
+        return f"{plain:.0f} → {audit:.0f} ({1 - plain / audit:z.0%})"
+
     caption = (
-        f"Median CPU time that audit adds at a node with {NEIGHBORS} neighbors and a server with {CLIENTS} "
-        "clients. A round is the training of that node or of those clients, and the plain mean; no wire."
+        f"Milliseconds a round without and with audit, and its share of the latter. Medians of {SEEDS} runs."
     )
-    return Table(caption, ["Model", "Samples a node", "Epoch, ms", "At a node", "At the server"], rows)
-
-
-def _costs(model: str, samples: Samples, classes: int, repeats: int) -> list[str]:
-    trainer = Trainer.of(build_model(Spec(kind=model), samples.shape, classes, 0), Training(), samples)
-    own = trainer.train(trainer.vector(), samples, 1, "own")
-    epoch = _seconds(partial(trainer.train, own, samples, 1, "epoch"), repeats)
-    updates = [trainer.try_out(own, samples[id::CLIENTS], 1, id) for id in range(CLIENTS)]
-    texts = [f"{1000 * epoch:.1f}"]
-    for at_server, senders in ((False, NEIGHBORS), (True, CLIENTS)):
-        offers = {str(id): trainer.layout.unflatten(updates[id]) for id in range(senders)}
-        context = Context(own, at_server=at_server, data=samples, trainer=trainer)
-        gates = (Gate(build_chain([Spec(kind=kind)]), trainer.layout) for kind in ("none", "audit"))
-        plain, audit = (_seconds(partial(gate.admit, offers, context), repeats) for gate in gates)
-        share = (audit - plain) / (plain + epoch * (senders if at_server else 1))
-        texts.append(f"{1000 * (audit - plain):.1f} ms, {share:.0%}")
-    return texts
-
-
-def _seconds(step: Callable[[], object], repeats: int) -> float:
-    times = []
-    for _ in range(repeats):
-        began = time.thread_time()
-        step()
-        times.append(time.thread_time() - began)
-    return median(times)
+    rows = [[task.name, text(task.name, "line"), text(task.name, "star")] for task, _, _ in CASES]
+    return Table(caption, ["Task", "On a line", "At the server"], rows)

@@ -13,7 +13,7 @@ from waflnet.studies.arena_bouts import CALM, PLAIN
 from waflnet.sweeps.results import Sweep
 
 #: Scores are means over this many last evaluations.
-LAST = 2
+LAST = 4
 
 
 class Standing(NamedTuple):

@@ -37,7 +37,7 @@ class Board:
                 self._cells("poisoned / honest models refused, in %", "poison_refused", "honest_refused"),
                 self._cells("the share of its pull that the poison kept, in %", "poison_pull"),
             ]
-        if self._bout.setting.topology == "random-waypoint":
+        if not self._bout.setting.star:
             tables.append(self._travel())
         return [table for table in tables if table.rows]
 

@@ -49,7 +49,7 @@ def reproduce(
     cifar = cifar or ("cifar10" if _has_cifar() else None)
     with at("--cifar"):
         images = _stored_images(cifar) if cifar else None
-    weights = _trained_start(parse_scenario(base | {"topology": "line"}, Path.cwd()), samples)
+    weights = trained_start(parse_scenario(base | {"topology": "line"}, Path.cwd()), samples)
     cells = [
         Cell({"variant": name}, _trial(base, seed, images, distance, weights if trained else None))
         for seed in range(1, trials + 1)
@@ -118,7 +118,7 @@ def _stored_images(name: str) -> Path:
     return path
 
 
-def _trained_start(scenario: Scenario, samples: int) -> Path:
+def trained_start(scenario: Scenario, samples: int) -> Path:
     """A global model that has seen as much as one client: an epoch on `samples` samples."""
     from waflnet.core.checkpoint import save_tensors
     from waflnet.core.data.sources import load_data
@@ -133,6 +133,6 @@ def _trained_start(scenario: Scenario, samples: int) -> Path:
             build_model(scenario.model, some.shape, dataset.classes, 0), scenario.training, some
         )
         state = trainer.layout.unflatten(trainer.train(trainer.vector(), some, 1, "start"))
-    path = cache_folder() / "studies" / f"start-{dataset.digest}-{samples}.pt"
+    path = cache_folder() / "studies" / f"start-{dataset.digest}-{scenario.model.kind}-{samples}.pt"
     save_tensors({name: tensor.clone() for name, tensor in state.items()}, path)
     return path
