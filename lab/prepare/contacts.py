@@ -74,6 +74,7 @@ def place_everybody(scenario: Scenario) -> tuple[Topology, list[str]]:
         clients = holders if clients == "all" else clients
         _require(clients, holders, "server.clients")
         topology = topology.with_links(SERVER, clients)
+    aims = {}
     for index, (id, attacker) in enumerate(attackers.items()):
         if not attacker.targets and id not in topology.nodes:
             raise InputError(f"attackers[{index}].targets: name its victims: node ids and/or `server`")
@@ -82,7 +83,8 @@ def place_everybody(scenario: Scenario) -> tuple[Topology, list[str]]:
         if SERVER in targets and not server:
             raise InputError(f"attackers[{index}].targets: there is no server: add a `server` section")
         _require(targets, [*nodes, *[SERVER] * bool(server)], f"attackers[{index}].targets")
-        topology = topology.with_links(id, targets)
+        aims[id] = targets
+    topology = topology.with_all_links(aims)
 
     if both := [id for id in scenario.presence if id in attackers]:
         raise InputError(f"presence: {both[0]!r} is an attacker: give it `rounds` instead")
