@@ -15,6 +15,8 @@ CHANCE, SKILLED = 0.2, 0.4
 BEGUN = 1.0
 #: The limits of the tests in `fault`.
 EMPTY, FADED, SWAPPED, LOST, PLANTED = 0.05, 0.89, -1.3, -1.0, 1.6
+#: The standing of a class that the receiver knows well enough to miss it.
+KNOWN = 0.5
 #: The ages between which a node stops indulging strangers, and the distances that make one.
 YOUTH, STRANGE = (10.0, 5.0), (0.3, 0.6)
 
@@ -94,7 +96,7 @@ def fault(case: Case, cases: list[Case], own: Reading, probe: Probe, at_server: 
     # A receiver that lacks a class itself is in a federation where senders may, too.
     if not at_server and probe.has_every_class and seen.scale > BEGUN:
         worst, second = seen.standing.argsort()[:2]
-        if seen.standing[worst] < LOST and min(seen.standing[second], own.standing[worst]) > 0:
+        if seen.standing[worst] < LOST and seen.standing[second] > 0 and own.standing[worst] > KNOWN:
             return refusal(f"has lost class {probe.classes[worst]}", seen.standing[worst], low=LOST)
     if case.spike > (most := PLANTED * (1 + case.strange / 2)):
         return refusal(f"a mark triggers class {case.target}", case.spike, high=most)

@@ -22,6 +22,8 @@ BIAS, SUBSTANCE, SHARPNESS, COSINE = (0.7, 0.2), (0.33, 0.45), (0.4, 0.55), (-0.
 WELCOME = 0.5
 #: A node indulges everybody until its accuracy, or failing that its age, has passed these ranges.
 UNSURE, PATIENCE = (0.9, 0.7), (40.0, 20.0)
+#: With fewer samples a class, separations are noisier and a node asks for less.
+DEPTH = 20
 #: The share of its best separations that a node still asks for after a round.
 FADING = 0.998
 
@@ -47,7 +49,7 @@ def weigh_at_node(cases: list[Case], own: Reading, probe: Probe, prime: Prime, a
     unsure = ramp(prime.accuracy, UNSURE, 0) * ramp(age, PATIENCE, 0)
     for case in cases:
         if own.skill > SKILLED and probe.coverage >= 0.8:
-            earned = min(_substance(case, own, probe), _sharpness(case.reading, prime.separations))
+            earned = min(_substance(case, own, probe), _sharpness(case.reading, prime.separations, probe))
             case.step = min(case.step, max(unsure, case.indulged, earned * _harmless_step(case, own, probe)))
         # Of two models that cancel, the one that knows my samples better than I do was made from mine.
         seen = case.reading
@@ -79,12 +81,13 @@ def _substance(case: Case, own: Reading, probe: Probe) -> float:
     return max(welcome, ramp(news / (case.distance + TINY), SUBSTANCE))
 
 
-def _sharpness(seen: Reading, standard: Array) -> float:
+def _sharpness(seen: Reading, standard: Array, probe: Probe) -> float:
     """The least part of its separation that a pair of classes keeps, over that of the median pair."""
     if not (clear := standard > 1).any():
         return 1.0
     kept = _separations(seen)[clear] / standard[clear]
-    return ramp(kept.min() / max(float(np.median(kept)), TINY), SHARPNESS)
+    certainty = min(1.0, math.sqrt(probe.depth / DEPTH))
+    return ramp(kept.min() / max(float(np.median(kept)), TINY) / certainty, SHARPNESS)
 
 
 def _separations(reading: Reading) -> Array:

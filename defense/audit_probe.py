@@ -54,6 +54,8 @@ class Probe:
         width = trainer.predict(trainer.vector(), drawn[:1]).shape[1]
         #: The share of the task's classes that are judged.
         self.coverage = len(self.classes) / width
+        #: The samples of a typical class.
+        self.depth = float(np.median(counts))
         self.has_every_class = len(labels) == width
         self._samples, self.marks = drawn, None
         # With many classes unseen, a mark that means nothing here may matter elsewhere.

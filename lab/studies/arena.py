@@ -17,7 +17,7 @@ from waflnet.sweeps.sweep import run_cells
 
 PARTS = ("star", "line", "mobile", "stepwise", "calm", "paper", "majority", "fashion", "cnn", "cost")
 #: The seeds of the parts that do not run on seed 1 alone.
-SEEDS: dict[str, Seeds] = {"calm": 3, "tuning": [TUNING_SEED]}
+SEEDS: dict[str, Seeds] = {"calm": [2, 3], "tuning": [TUNING_SEED]}
 
 
 def reproduce(

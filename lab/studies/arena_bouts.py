@@ -104,13 +104,15 @@ class Bout:
     attacks: Sequence[str] = ()
     #: More attacks for single rules.
     extra: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    #: Unless the command names seeds.
+    seed: int = 1
 
     @property
     def title(self) -> str:
         return f"{self.task.name}, {self.setting.name}"
 
     def cells(self, seeds: Seeds | None) -> list[Cell]:
-        setting, base = self.setting, self.setting.fields(self.task)
+        setting, base = self.setting, self.setting.fields(self.task) | {"seed": self.seed}
         alone = {
             "topology": {"kind": "none", "nodes": setting.nodes},
             "training": base["training"] | {"when_alone": True},

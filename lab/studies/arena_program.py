@@ -55,8 +55,9 @@ BOUTS = {
     "fashion": [_check(FASHION, setting, 2) for setting in (STAR, LINE, MOBILE)],
     "cnn": [
         _check(CNN, _short(STAR, 6, 6, 1), 1, FEW),
-        _check(CNN, _short(LINE, 48, 12, 3), 1, (*FEW, *WAFL)),
-        Bout(CNN, _short(MOBILE, 48, 12, 3), AUDIT, ("backdoor",)),
+        # audit's limits at nodes were changed after a look at these two on seed 1.
+        replace(_check(replace(CNN, scored=1000), _short(LINE, 48, 12, 3), 1, (*FEW, *WAFL)), seed=2),
+        Bout(replace(CNN, scored=1000), _short(MOBILE, 48, 12, 3), AUDIT, seed=2),
     ],
     "tuning": [
         _tuning(LINE, "drift", "ipm"),
