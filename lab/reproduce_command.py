@@ -77,8 +77,8 @@ def arena(
     part: Annotated[
         list[str] | None,
         typer.Option(
-            help="Only star, line, mobile, stepwise, calm, paper, majority, fashion, cnn or cost; "
-            "or tuning, which is left out by default. May be repeated."
+            help="Only star, line, mobile, stepwise, paper, majority, fashion, cnn or cost; "
+            "or more or tuning, which are left out by default. May be repeated."
         ),
     ] = None,
     engine: EngineName = "local",

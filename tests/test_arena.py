@@ -94,7 +94,7 @@ def test_the_program_is_fair():
         assert all(arena_rivals.TUNED[setting][kind] in tried for kind, tried in kinds.items())
         (bout,) = arena_program.BOUTS[setting]
         assert set(ATTACKS) - {*bout.attacks, *bout.extra["audit"]} <= {"backdoor-split"}
-        assert list(bout.extra) == ["audit"]  # no rival meets an attack that audit is spared
+        assert all(set(attacks) <= set(bout.extra["audit"]) for attacks in bout.extra.values())
 
 
 def test_tuning_sees_no_test_sample():

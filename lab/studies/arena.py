@@ -15,16 +15,14 @@ from waflnet.sweeps.markup import Table, write_tables
 from waflnet.sweeps.results import Sweep
 from waflnet.sweeps.sweep import run_cells
 
-PARTS = ("star", "line", "mobile", "stepwise", "calm", "paper", "majority", "fashion", "cnn", "cost")
-#: The seeds of the parts that do not run on seed 1 alone.
-SEEDS: dict[str, Seeds] = {"calm": [2, 3], "tuning": [TUNING_SEED]}
+PARTS = ("star", "line", "mobile", "stepwise", "paper", "majority", "fashion", "cnn", "cost")
 
 
 def reproduce(
     out: Path, *, quick: bool = False, parts: Sequence[str] = (), seeds: Seeds | None = None, **options: Any
 ) -> list[Table]:
     """Each part is a sweep in a folder of its name. `options` go to `run_cells`."""
-    known = list(QUICK_BOUTS) if quick else [*PARTS, "tuning"]
+    known = list(QUICK_BOUTS) if quick else [*PARTS, "more", "tuning"]
     parts = list(dict.fromkeys(part.lower() for part in parts)) or (known if quick else PARTS)
     for part in parts:
         if part not in known:
@@ -39,9 +37,7 @@ def reproduce(
             made = [arena_trials.table(_play(arena_trials.cells(), out / part, options))]
         else:
             bouts = (QUICK_BOUTS if quick else BOUTS)[part]
-            made = _fight(
-                bouts, out / part, SEEDS[part] if part == "tuning" else seeds or SEEDS.get(part), options
-            )
+            made = _fight(bouts, out / part, [TUNING_SEED] if part == "tuning" else seeds, options)
         write_tables(made, out / part / "tables")
         tables += made
     publish(tables, out, Display(options.get("quiet", False)))

@@ -20,20 +20,26 @@ PAPER = Setting("line of ten", "line", nodes=10, calm=500, attacked=60, every=10
 MOLES = ("mole", "mole-drift", "mole-backdoor")
 WAFL = ("rmp", "ssc", "sdc", "cod")
 HARD = ("hug-slight", "hug", "drift", "ipm", "alie", "backdoor", "backdoor-scaled")
+MAIN = (*HARD, "hug-wide", "sign-flip")
 FEW = ("hug-slight", "drift", "ipm", "backdoor", "backdoor-scaled")
 AUDIT = {"audit": "audit"}
 #: The best published rule at the server, and the one that needs no honest majority.
 SURVIVORS = {rule: tuned("star")[rule] for rule in ("median", "fltrust")}
 
 
-def _leaderboard(setting: Setting) -> Bout:
-    """`audit` alone also meets the attacks that were made for it, which can only raise its worst case."""
-    attacks = [name for name in ATTACKS if name not in MOLES and (setting.star or name != "backdoor-split")]
-    return Bout(MNIST, setting, AUDIT | {PLAIN: PLAIN} | tuned(setting.name), attacks, {"audit": MOLES})
+def _leaderboard(setting: Setting, finalists: int | None = None) -> Bout:
+    """Rivals beyond the finalists meet the main attacks only, and `audit` alone those made for it.
+
+    Both can only count against `audit`, since rules are ranked by their worst case.
+    """
+    rest = [name for name in ATTACKS if name not in (*MAIN, *MOLES)]
+    rest = [name for name in rest if setting.star or name != "backdoor-split"]
+    extra = dict.fromkeys([PLAIN, *tuned(setting.name, finalists)], rest) | {"audit": [*rest, *MOLES]}
+    return Bout(MNIST, setting, AUDIT | {PLAIN: PLAIN} | tuned(setting.name), MAIN, extra)
 
 
-def _check(task: Task, setting: Setting, rivals: int, attacks: tuple[str, ...] = HARD) -> Bout:
-    return Bout(task, setting, AUDIT | tuned(setting.name, rivals), attacks, {"audit": MOLES})
+def _check(task: Task, setting: Setting, attacks: tuple[str, ...] = HARD) -> Bout:
+    return Bout(task, setting, AUDIT | tuned(setting.name, 1), attacks, {"audit": MOLES})
 
 
 def _short(setting: Setting, calm: int, attacked: int, every: int) -> Setting:
@@ -45,18 +51,20 @@ def _tuning(setting: Setting, *attacks: str) -> Bout:
 
 
 BOUTS = {
-    **{setting.name: [_leaderboard(setting)] for setting in (STAR, LINE, MOBILE)},
-    "calm": [Bout(task, setting, AUDIT) for task in (MNIST, FASHION) for setting in (LINE, MOBILE)],
+    "star": [_leaderboard(STAR)],
+    "line": [_leaderboard(LINE, finalists=2)],
+    "mobile": [_leaderboard(MOBILE, finalists=0)],
+    "more": [_leaderboard(LINE), _leaderboard(MOBILE)],
     "paper": [
         Bout(replace(MNIST, per_node=None), PAPER, AUDIT, (*WAFL, "backdoor")),
         Bout(FASHION, _short(PAPER, 120, 40, 10), AUDIT, WAFL),
     ],
     "majority": [Bout(MNIST, MAJORITY, AUDIT | {PLAIN: PLAIN} | SURVIVORS, HARD, {"audit": MOLES})],
-    "fashion": [_check(FASHION, setting, 2) for setting in (STAR, LINE, MOBILE)],
+    "fashion": [_check(FASHION, setting) for setting in (STAR, LINE, MOBILE)],
     "cnn": [
-        _check(CNN, _short(STAR, 6, 6, 1), 1, FEW),
+        _check(CNN, _short(STAR, 6, 6, 1), FEW),
         # audit's limits at nodes were changed after a look at these two on seed 1.
-        replace(_check(replace(CNN, scored=1000), _short(LINE, 48, 12, 3), 1, (*FEW, *WAFL)), seed=2),
+        replace(_check(replace(CNN, scored=1000), _short(LINE, 48, 12, 3), (*FEW, *WAFL)), seed=2),
         Bout(replace(CNN, scored=1000), _short(MOBILE, 48, 12, 3), AUDIT, seed=2),
     ],
     "tuning": [
