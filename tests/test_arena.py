@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 from waflnet import InputError, load
+from waflnet.core.scenario import Server
+from waflnet.defense.kinds import build_chain
 from waflnet.studies import arena, arena_cost, arena_program, arena_rivals, arena_trials
 from waflnet.studies.arena_bouts import ATTACKS, Bout, Setting, Task
 from waflnet.studies.arena_scores import hops
@@ -95,6 +97,15 @@ def test_the_program_is_fair():
         (bout,) = arena_program.BOUTS[setting]
         assert set(ATTACKS) - {*bout.attacks, *bout.extra["audit"]} <= {"backdoor-split"}
         assert all(set(attacks) <= set(bout.extra["audit"]) for attacks in bout.extra.values())
+
+
+def test_every_rule_has_the_senders_that_it_needs_in_a_star_without_attackers():
+    stars = [bout for bouts in arena_program.BOUTS.values() for bout in bouts if bout.setting.star]
+    for bout in stars:
+        for defense in bout.rules.values():
+            for rule in build_chain(Server(defense=defense).defense):
+                rule.check(bout.setting.nodes, True, 200)
+    assert arena_program.MAJORITY in [bout.setting for bout in stars]
 
 
 def test_tuning_sees_no_test_sample():

@@ -14,7 +14,7 @@ TUNING_SEED = 100
 STAR = Setting("star", "none", nodes=9, calm=6, attacked=14, every=2, attackers=3)
 LINE = Setting("line", "line", nodes=10, calm=80, attacked=30, every=5, rate=0.5)
 MOBILE = Setting("mobile", "random-waypoint", nodes=10, calm=80, attacked=30, every=5)
-MAJORITY = replace(STAR, name="star with 75% attackers", nodes=2, attackers=6)
+MAJORITY = replace(STAR, name="star with 75% attackers", nodes=3, attackers=9)
 PAPER = Setting("line of ten", "line", nodes=10, calm=500, attacked=60, every=10, rate=0.1, self_epochs=50)
 
 MOLES = ("mole", "mole-drift", "mole-backdoor")
@@ -59,7 +59,9 @@ BOUTS = {
         Bout(replace(MNIST, per_node=None), PAPER, AUDIT, (*WAFL, "backdoor")),
         Bout(FASHION, _short(PAPER, 120, 40, 10), AUDIT, WAFL),
     ],
-    "majority": [Bout(MNIST, MAJORITY, AUDIT | {PLAIN: PLAIN} | SURVIVORS, HARD, {"audit": MOLES})],
+    "majority": [
+        Bout(MNIST, MAJORITY, AUDIT | SURVIVORS, ("hug", "alie", "ipm", "backdoor"), {"audit": MOLES})
+    ],
     "fashion": [_check(FASHION, setting) for setting in (STAR, LINE, MOBILE)],
     "cnn": [
         _check(CNN, _short(STAR, 6, 6, 1), FEW),
