@@ -112,7 +112,8 @@ class Bout:
         return f"{self.task.name}, {self.setting.name}"
 
     def cells(self, seeds: Seeds | None) -> list[Cell]:
-        setting, base = self.setting, self.setting.fields(self.task) | {"seed": self.seed}
+        setting = self.setting
+        base: Fields = {**setting.fields(self.task), "seed": self.seed}
         alone = {
             "topology": {"kind": "none", "nodes": setting.nodes},
             "training": base["training"] | {"when_alone": True},
