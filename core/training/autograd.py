@@ -17,8 +17,9 @@ from waflnet.core.training.attributes import Attributes
 from waflnet.core.training.batches import Batches, split
 from waflnet.core.training.hooks import StepHooks
 from waflnet.core.training.optimizers import build_optimizer
-from waflnet.core.training.settings import Hyperparameters
+from waflnet.core.training.settings import StepChoice
 from waflnet.core.training.step import Correction
+from waflnet.core.training.swaps import find_swaps, swapped
 
 T = TypeVar("T")
 #: Larger batches of a convolutional model no longer fit the cache.
@@ -32,14 +33,15 @@ class AutogradStep:
         layout: Layout,
         task: Task,
         training: Training,
-        fused: Hyperparameters | None,
+        choice: StepChoice,
         collate: Callable[..., Any],
         attributes: Attributes | None = None,
     ) -> None:
         self._module, self._layout, self._task, self._training = module, layout, task, training
         self._collate, self._attributes = collate, attributes
         self._names = {p: name for name, p in module.named_parameters() if p.requires_grad}
-        self._fused = fused if next(iter(self._names)).is_cpu else None
+        choice = choice if next(iter(self._names)).is_cpu else StepChoice()
+        self._fused, self._swaps = choice.fused, find_swaps(module, choice)
         self._norms = [m for m in module.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)]
         # Adam's ε underflows in half precision, so the optimizer works on float32 copies of such weights.
         self._halves: dict[Tensor, Any] = {p.detach().float(): p for p in self._names if p.element_size() < 4}
@@ -74,7 +76,7 @@ class AutogradStep:
         before = partial(self._before_step, correction)
         hooks = StepHooks(share, before, self._round_masters)
         loop = loop or partial(self._task.train, self._module, Batches(batches, self._collate, self._sparing))
-        with hooks.around(self._optimizer, self._parameters) as optimizer:
+        with hooks.around(self._optimizer, self._parameters) as optimizer, swapped(self._swaps):
             loop(optimizer)
         self.updates += hooks.steps
         needs_steps = correction or self._training.clip or self._training.schedule != Schedule()
@@ -91,7 +93,7 @@ class AutogradStep:
         self._load(vector, training=False)
         # Another task's outputs may be large, as a language model's are.
         size = PREDICT_BATCH if isinstance(self._task, Classification) else self._training.batch_size
-        with torch.no_grad():
+        with torch.no_grad(), swapped(self._swaps):
             return function(self._module, Batches(split(samples, size), partial(self._collate, train=False)))
 
     def predict(self, vector: Tensor, samples: Samples) -> Tensor:

@@ -232,13 +232,13 @@ class Trainer:
 
     @cached_property
     def _autograd(self) -> AutogradStep:
-        return AutogradStep(self.module, self.layout, self.task, self.training, None, self.batch)
+        return AutogradStep(self.module, self.layout, self.task, self.training, self.choice, self.batch)
 
     def _new_step(self, attributes: Attributes | None = None) -> Step:
         layers, fused = self.choice.layers, self.choice.fused
         if not (layers and fused):
             return AutogradStep(
-                self.module, self.layout, self.task, self.training, fused, self.batch, attributes
+                self.module, self.layout, self.task, self.training, self.choice, self.batch, attributes
             )
         from waflnet.core.training.stack import StackStep
 

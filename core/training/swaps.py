@@ -1,0 +1,32 @@
+"""Puts a faster `forward` that computes the same function on some parts of a model, for a while."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from torch import nn
+
+from waflnet.core.training.settings import StepChoice
+
+#: What each part runs in place of its own `forward`. It reads the part's weights anew in every call.
+Swaps = dict[nn.Module, Callable[..., Any]]
+
+
+def find_swaps(module: nn.Module, choice: StepChoice) -> Swaps:
+    """Those that the plan has chosen, for a model on the CPU."""
+    swaps: Swaps = {}
+    return swaps
+
+
+@contextmanager
+def swapped(swaps: Swaps) -> Iterator[None]:
+    """Nothing stays on the model, where a checkpoint would take it for the user's."""
+    fresh = [part for part in swaps if "forward" not in vars(part)]
+    for part in fresh:
+        vars(part)["forward"] = swaps[part]
+    try:
+        yield
+    finally:
+        for part in fresh:
+            if vars(part).get("forward") is swaps[part]:
+                del vars(part)["forward"]
