@@ -26,6 +26,7 @@ _BUILT_IN = {
     "nan": "noise:NotANumber",
     "backdoor": "backdoor:Backdoor",
     "neurotoxin": "neurotoxin:Neurotoxin",
+    "shrink": "adaptive:Shrink",
     "rescale": "adaptive:Rescale",
     "drift": "adaptive:Drift",
     "hug": "adaptive:Hug",

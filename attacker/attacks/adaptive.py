@@ -12,6 +12,19 @@ from waflnet.attacker.base import Attack, View
 from waflnet.attacker.workshop import Workshop
 
 
+class Shrink(Attack):
+    """The victim's model times `factor`, which wears away what the victim has learned.
+
+    It points the same way as the victim's model, and mostly gives the same answers.
+    """
+
+    def __init__(self, factor: Annotated[float, Field(ge=0, le=1)] = 0.6) -> None:
+        self.factor = factor
+
+    def craft(self, view: View) -> Tensor:
+        return self.factor * view.victim
+
+
 class Rescale(Attack):
     """The victim's model with one layer times `factor` and the next one's weights divided by it.
 
