@@ -1,71 +1,69 @@
-"""The same training in Flower's simulation engine. It prints a line after each round.
+"""A workload in Flower's simulation engine. Flower has no gossip, so it always runs FedAvg.
 
-Flower has no gossip, so it runs FedAvg, with one worker a core that keeps its model and data in memory.
+Each worker keeps its model and the data in memory. A client's optimizer is new in each round, as usual there.
 """
 
 import os
-
-os.environ |= {
-    "FLWR_TELEMETRY_ENABLED": "0",
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "FLWR_DISABLE_UPDATE_CHECK": "1",
-}
-
-import sys
 from functools import cache
-from pathlib import Path
 
+import psutil
 import torch
 from flwr.app import ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 from flwr.serverapp.strategy import FedAvg
 from flwr.simulation import run_simulation
-from workloads import MODELS, epoch, shard
+from peer_job import Job, announce, arguments, sent, turns, use_threads
 
 client, server = ClientApp(), ServerApp()
-cached_shard = cache(shard)
 
 
 @cache
-def cached_model(name: str) -> torch.nn.Module:
-    torch.set_num_threads(1)
-    return MODELS[name]()
+def worker(folder: str) -> tuple[Job, torch.nn.Module, list[tuple[torch.Tensor, torch.Tensor]]]:
+    job = Job.open(folder)
+    return job, job.model(), [job.shard(node) for node in range(job.nodes)]
 
 
 @client.train()
 def train(message: Message, context: Context) -> Message:
-    config = message.content["config"]
-    torch.set_flush_denormal(True)
-    model = cached_model(config["model"])
-    model.load_state_dict(message.content["arrays"].to_torch_state_dict())
-    x, y = cached_shard(Path(config["folder"]), context.node_config["partition-id"])
-    epoch(model, torch.optim.Adam(model.parameters(), fused=config["fused"] or None), x, y)
-    reply = {"arrays": ArrayRecord(model.state_dict()), "metrics": MetricRecord({"num-examples": len(x)})}
+    use_threads(message.content["config"]["threads"])
+    job, model, shards = worker(message.content["config"]["folder"])
+    model.load_state_dict(message.content["arrays"].to_torch_state_dict(), strict=False)
+    x, y = shards[context.node_config["partition-id"]]
+    job.train(model, job.optimizer(model), x, y)
+    reply = {"arrays": ArrayRecord(sent(model)), "metrics": MetricRecord({"num-examples": len(x)})}
     return Message(RecordDict(reply), reply_to=message)
+
+
+def count_replies(replies: list[RecordDict], _: str) -> MetricRecord:
+    return MetricRecord({"replies": len(replies)})
 
 
 @server.main()
 def serve(grid: Grid, _: Context) -> None:
-    name, folder, nodes, rounds = sys.argv[1], sys.argv[2], int(sys.argv[3]), int(sys.argv[4])
-    FedAvg(fraction_evaluate=0, min_train_nodes=nodes, min_available_nodes=nodes).start(
-        grid,
-        ArrayRecord(MODELS[name]().state_dict()),
-        rounds,
-        train_config=ConfigRecord({"model": name, "folder": folder, "fused": "--fused" in sys.argv}),
-        evaluate_fn=lambda round, _: print(f"round {round}", flush=True),
-    )
+    job, threads = arguments()
+    grid.pull_interval = 0.01  # by default it looks for replies only every 0.1 s
+    everybody = {"min_train_nodes": job.nodes, "min_available_nodes": job.nodes}
+    for _ in turns():
+        result = FedAvg(fraction_evaluate=0, train_metrics_aggr_fn=count_replies, **everybody).start(
+            grid,
+            ArrayRecord(job.start()),
+            job.scenario["rounds"],
+            train_config=ConfigRecord({"folder": str(job.folder), "threads": threads}),
+            evaluate_fn=lambda round, _: announce(round),
+        )
+        replies = sum(metrics["replies"] for metrics in result.train_metrics_clientapp.values())
+        if replies != job.nodes * job.scenario["rounds"]:
+            os._exit(1)  # Flower goes on without a client that has failed
+        job.finish([result.arrays.to_torch_state_dict()])
 
 
 if __name__ == "__main__":
-    import peer_flower  # by its name, so that workers import the module and its caches live on
+    import peer_flower  # by its name, so that workers import the module and its cache lives on
 
+    job, threads = arguments()
     backend = {
-        "client_resources": {"num_cpus": 1, "num_gpus": 0.0},
-        "init_args": {
-            "num_cpus": os.cpu_count(),
-            "include_dashboard": False,
-            "_node_ip_address": "127.0.0.1",
-        },
+        "client_resources": {"num_cpus": threads, "num_gpus": 0.0},
+        "init_args": {"num_cpus": len(psutil.Process().cpu_affinity()), "include_dashboard": False},
     }
-    run_simulation(peer_flower.server, peer_flower.client, int(sys.argv[3]), backend_config=backend)
+    run_simulation(peer_flower.server, peer_flower.client, job.nodes, backend_config=backend)
