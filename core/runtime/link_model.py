@@ -1,7 +1,5 @@
 """Emulated links: their settings, and the seeded luck of each transfer."""
 
-from functools import cache
-
 from waflnet.core.scenario import Link, Links
 from waflnet.core.seeds import rng
 
@@ -21,10 +19,9 @@ class LinkModel:
             frozenset(pair.between): Link(**common | pair.model_dump(exclude={"between"}, exclude_none=True))
             for pair in links.pairs
         }
-        self.link = cache(self._link)
 
-    def _link(self, a: str, b: str) -> Link:
-        return self._pairs.get(frozenset((a, b)), self._common)
+    def link(self, a: str, b: str) -> Link:
+        return self._pairs.get(frozenset((a, b)), self._common) if self._pairs else self._common
 
     def bytes_per_second(self, a: str, b: str) -> float | None:
         """With the radios of both ends to itself."""
