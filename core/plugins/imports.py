@@ -5,23 +5,45 @@ import site
 import sys
 import sysconfig
 from collections.abc import Iterator
+from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
+
+#: The entries of `sys.path` that are known to hold installed packages.
+_with_packages: set[str] = set()
+#: After `settle_modules`: the user's modules until then.
+_settled: list[dict[str, ModuleType]] = []
+
+
+def library_folders() -> tuple[str, ...]:
+    """Where Python's own modules and installed packages lie."""
+    entries = [entry for entry in sys.path if entry and not entry.startswith(_standard_folders())]
+    _with_packages.update(e for e in {*entries} - _with_packages if any(Path(e).glob("*.dist-info")))
+    return (*_standard_folders(), *(entry for entry in entries if entry in _with_packages))
+
+
+@cache
+def _standard_folders() -> tuple[str, ...]:
+    paths = map(sysconfig.get_path, ("stdlib", "platstdlib", "purelib", "platlib"))
+    return (*paths, *site.getsitepackages(), site.getusersitepackages())
+
+
+def settle_modules() -> None:
+    """Before a fork: a child that looked through thousands of modules would copy the pages of them all."""
+    _settled[:] = [users_modules()]
+    sys.modules[__name__] = sys.modules.pop(__name__)  # it marks the place
 
 
 def users_modules() -> dict[str, ModuleType]:
     """The imported modules that are not installed, so that another machine would not have them."""
-    paths = sysconfig.get_paths()
-    libraries = (
-        *(paths[name] for name in ("stdlib", "platstdlib", "purelib", "platlib")),
-        *site.getsitepackages(),
-        site.getusersitepackages(),
-        *(entry for entry in sys.path if entry and any(Path(entry).glob("*.dist-info"))),
-    )
+    libraries, names = library_folders(), sys.modules.keys()
+    later = [*takewhile(__name__.__ne__, reversed(names))][::-1] if _settled else [*names]
     return {
         name: module
-        for name, module in list(sys.modules.items())
+        for name in (*(_settled[0] if _settled else ()), *later)
         if name.partition(".")[0] not in ("waflnet", "__main__", "__mp_main__")
+        and (module := sys.modules.get(name)) is not None
         and isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str)
         and file.endswith(".py")
         and not file.startswith(libraries)

@@ -2,16 +2,16 @@
 
 import json
 import os
-import site
 import sys
-import sysconfig
 from collections.abc import Iterable
 from contextlib import suppress
 from importlib.util import source_from_cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from waflnet.core.files import DamagedFileError, cache_folder, checksum, write_text
+from waflnet.core.plugins.imports import library_folders
 from waflnet.core.storage.folder import RunFolder
 
 #: In a participant's folder: a line of JSON for each file, with its path and digest.
@@ -25,11 +25,10 @@ def record_opened_files(folder: RunFolder, id: str, known: Iterable[str]) -> Non
 
     `known` are the plug-ins' own sources. Installed libraries and waflnet's own files are left out.
     """
-    own = [module for name, module in sys.modules.items() if name.partition(".")[0] == "waflnet"]
+    package = sys.modules["waflnet"]
+    own = [package, *(each for each in vars(package).values() if isinstance(each, ModuleType))]
     source = [path for module in own for path in getattr(module, "__path__", ())]
-    libraries = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib")] + site.getsitepackages()
-    libraries += [entry for entry in sys.path if entry and any(Path(entry).glob("*.dist-info"))]
-    places = (*source, *libraries, str(folder.path), str(cache_folder()), "/proc", "/sys", "/dev")
+    places = (*source, *library_folders(), str(folder.path), str(cache_folder()), "/proc", "/sys", "/dev")
     ignored = tuple(os.path.join(os.path.abspath(place), "") for place in places)
     seen, log = set(known), folder.part(id) / NAME
     log.parent.mkdir(parents=True, exist_ok=True)

@@ -96,7 +96,7 @@ class Engine(Protocol):
     def launch(self, plan: Plan, monitor: Monitor) -> None:
         """Make keys, start everybody and let `monitor` supervise them.
 
-        On return, and after an error too, nothing runs and every `parts/<id>` is in the plan's folder.
+        On return, and after an error too, nobody plays and every `parts/<id>` is in the plan's folder.
         A participant's error is raised as `RunError`.
         """
 

@@ -8,7 +8,6 @@ a program of its own, the user's script is never imported again.
 """
 
 import gc
-import multiprocessing
 import os
 import queue
 import signal
@@ -16,13 +15,16 @@ import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from waflnet.core.errors import InputError, RunError
 from waflnet.core.files import exclusive
 from waflnet.core.storage.folder import RunFolder
 from waflnet.core.tracebacks import explain
 from waflnet.engines.host.channel import Fields, decode, encode, take_standard_streams
+
+if TYPE_CHECKING:
+    from waflnet.engines.host.process_pool import ProcessPool
 
 POLL_SECONDS = 0.2
 
@@ -44,27 +46,29 @@ class ForkServer:
 
     def serve(self) -> None:
         gc.disable()  # imports are faster without it
-        from waflnet.engines.host.process_pool import preload
+        from waflnet.engines.host.preload import preload
+        from waflnet.engines.host.process_pool import ProcessPool
 
         preload()
+        pool = ProcessPool()
         with suppress(OSError):  # nobody reads the reports any more
             while "exit" not in (order := self._orders.get()):
                 if "folder" in order:
-                    self._run(order)
+                    self._run(order, pool)
         try:
+            pool.close()
             if self._folder and self._folder.network.exists():
                 _close_abandoned(self._folder)
         finally:
             os._exit(0)
 
-    def _run(self, order: Fields) -> None:
+    def _run(self, order: Fields, pool: "ProcessPool") -> None:
         from waflnet.core.runtime.plan import Plan
-        from waflnet.engines.host.process_pool import ProcessPool
         from waflnet.engines.watcher import Watcher, prune_checkpoints
 
         try:
             plan = Plan.open(RunFolder(Path(order["folder"])))
-            pool = ProcessPool(plan, order["ids"], order.get("path", []), order.get("no_prompt"))
+            pool.start(plan, order["ids"], order.get("path", []), order.get("no_prompt"))
             watcher = Watcher(plan, order["ids"], plan.scenario.faults.start_timeout)
             pause = POLL_SECONDS * max(1, len(order["ids"]) / 50)
             while "stop" not in order:
@@ -84,11 +88,7 @@ class ForkServer:
         except (InputError, RunError, OSError) as error:
             self._report(failed=None, error=explain(error))
         finally:
-            children = multiprocessing.active_children()
-            for process in children:
-                process.kill()
-            for process in children:
-                process.join()
+            pool.stop()
         self._report(stopped=True)
 
     def _report(self, **fields: Any) -> None:

@@ -60,7 +60,7 @@ def test_more_children_than_windows_can_wait_for(monkeypatch):
         return multiprocessing.connection.wait(pipes, seconds)
 
     monkeypatch.setattr(process_pool, "wait", wait)
-    pool, pipes = object.__new__(process_pool.ProcessPool), [multiprocessing.Pipe() for _ in range(130)]
+    pool, pipes = process_pool.ProcessPool(), [multiprocessing.Pipe() for _ in range(130)]
     pool.children = {ours: (str(number), None) for number, (ours, _) in enumerate(pipes)}
     for number in (0, 64, 129):
         pipes[number][1].send({"notice": number})

@@ -1,0 +1,69 @@
+"""The processes of a small run serve the next one, and nothing of the first run reaches the second."""
+
+from contextlib import closing
+
+import psutil
+import pytest
+import torch
+
+import waflnet
+from waflnet.engines.local import LocalEngine
+
+PAIR = {"topology": {"kind": "line", "nodes": 2}, "rounds": 2, "data": {"per_node": 64}}
+OTHER = PAIR | {
+    "seed": 7,
+    "model": {"kind": "mlp", "hidden": 8},
+    "training": {"threads": 2},
+    "gossip": {"defense": "balance"},
+}
+
+
+def children(engine):
+    return set(psutil.Process(engine._server.process.pid).children())
+
+
+def assert_same_models(a, b):
+    torch.testing.assert_close(dict(a.models), dict(b.models), rtol=0, atol=0)
+    assert a.metrics == b.metrics
+
+
+def test_a_used_process_gives_the_bits_of_a_new_one(run, engine, tmp_path):
+    run(PAIR)
+    for process in children(engine):
+        process.kill()
+    new, processes = run(PAIR), children(engine)
+    assert len(processes) == 2
+    run(OTHER)
+    assert_same_models(run(PAIR), new)
+    assert children(engine) == processes
+    assert not [file for each in processes for file in each.open_files() if str(tmp_path) in file.path]
+
+
+def test_a_users_code_gets_new_processes(run, engine, tmp_path):
+    (tmp_path / "probe.py").write_text(
+        "import os, waflnet\n"
+        "class Probe(waflnet.Defense):\n"
+        "    def adjust(self, models, context):\n"
+        f"        open(f'{tmp_path.as_posix()}/{{os.getpid()}}.pid', 'w').close()\n"
+        "        return models\n"
+    )
+    run(PAIR)
+    idle = children(engine)
+    run(PAIR | {"gossip": {"defense": f"{tmp_path}/probe.py:Probe"}})
+    used = {int(path.stem) for path in tmp_path.glob("*.pid")}
+    assert len(used) == 2
+    assert used.isdisjoint(process.pid for process in idle | children(engine))
+
+
+@pytest.mark.long
+def test_spawned_processes_serve_again_and_end_with_the_engine(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("WAFLNET_START", "spawn")
+    with closing(LocalEngine()) as spawning:
+        waflnet.run(OTHER, tmp_path / "first", engine=spawning, quiet=True, report=False)
+        processes = children(spawning)
+        again = run(PAIR, engine=spawning)
+        assert children(spawning) == processes
+        participants = [each for each in processes if "spawn_main" in " ".join(each.cmdline())]
+    assert len(participants) == 2
+    assert not any(each.is_running() for each in participants)
+    assert_same_models(again, run(PAIR))
