@@ -36,6 +36,8 @@ class ClippedGossip(Defense):
     def _radius(self, distances: Tensor, n: int, context: Context) -> float:
         if not isinstance(self.tau, str):
             return self.tau
+        if self.f == "auto" and context.attackers == len(distances):
+            return 0.0  # the paper's τ sums over the honest senders, and there is none
         f = _quorum(context.at_server).fit(self.f, n, context)
         nearest = distances.sort().values[: len(distances) - f]
         return float(nearest.norm() / f**0.5 if f and self.tau == "adaptive" else nearest[-1])

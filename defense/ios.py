@@ -13,6 +13,8 @@ from waflnet.defense.common.quorum import Quorum
 from waflnet.defense.common.selection import at_most, too_few
 
 QUORUM = Quorum("ios")
+#: The paper's node knows its number of poisoned senders and refuses that many, also if they are a majority.
+TOLD = Quorum("ios", 1, 1)
 
 
 class IterativeOutlierScissor(Defense):
@@ -22,20 +24,23 @@ class IterativeOutlierScissor(Defense):
         self.f = f
 
     def check(self, senders: int, at_server: bool, samples: int) -> None:
-        QUORUM.check(self.f, senders, at_server)
+        self._quorum(at_server).check(self.f, senders, at_server)
 
     def screen(self, models: Tensor, context: Context) -> list[Verdict]:
         pool, verdicts = context.pool(models), too_few("ios", models)
         inner, first = gram(pool, context.own), len(pool) - len(models)
         counted, left = inner.new_ones(len(pool)), list(range(len(models)))
-        if not (f := QUORUM.fit(self.f, len(pool), context)) and len(pool) > 2:
+        if not (f := self._quorum(context.at_server).fit(self.f, len(pool), context)) and len(pool) > 2:
             return [Verdict(True, "ios: f is 0")] * len(models)
         for _ in range(f):
             distances = distances_to_blend(inner, counted / counted.sum())[first:].tolist()
             farthest = max(left, key=distances.__getitem__)
-            high = max(distances[row] for row in left if row != farthest)
+            high = max((distances[row] for row in left if row != farthest), default=0.0)
             for row in left:
                 verdicts[row] = at_most("ios: distance", distances[row], high, row != farthest)
             left.remove(farthest)
             counted[first + farthest] = 0
         return verdicts
+
+    def _quorum(self, at_server: bool) -> Quorum:
+        return TOLD if self.f == "auto" and not at_server else QUORUM

@@ -7,6 +7,7 @@ import inspect
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, model_validator
@@ -114,9 +115,10 @@ class Registry:
         named = {k: p for k, p in parameters.items() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
         is_open = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
         options = spec.options
+        adapter = _kept_adapter if _is_built_in(self.find(spec.kind)) else adapter_for
         for key, value in options.items():
             if key in named:
-                options[key] = _convert(key, value, named[key])
+                options[key] = _convert(key, value, named[key], adapter)
             elif not is_open:
                 raise InputError(f"{shown} has no option {key!r}. {suggest(key, named)}")
         for key, parameter in named.items():
@@ -129,7 +131,27 @@ def plain(name: str) -> str:
     return re.sub(r"[-_ ]", "", name.lower())
 
 
+def _is_built_in(kind: Callable[..., Any]) -> bool:
+    """Only these never change while a process lives, and are known to pass `**options` on."""
+    made_here = "<locals>" in getattr(kind, "__qualname__", "<locals>")
+    return not made_here and str(getattr(kind, "__module__", "")).startswith("waflnet.")
+
+
 def _signature(kind: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    return _built_in_signature(kind) if _is_built_in(kind) else _declared(kind)
+
+
+@cache
+def _built_in_signature(kind: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """A class with `**options` has those of its base class too."""
+    declared = _declared(kind)
+    named = {key: p for key, p in declared.items() if p.kind is not p.VAR_KEYWORD}
+    if isinstance(kind, type) and len(named) < len(declared):
+        return {**_signature(kind.__mro__[1]), **named}
+    return declared
+
+
+def _declared(kind: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
     try:
         return inspect.signature(kind, eval_str=True).parameters
     except (NameError, AttributeError, TypeError, SyntaxError):  # annotations for type checkers only
@@ -142,14 +164,20 @@ def adapter_for(annotation: Any) -> TypeAdapter[Any]:
     return TypeAdapter(tuple[annotation], config=config)
 
 
-def _convert(key: str, value: Any, parameter: inspect.Parameter) -> Any:
+#: Making an adapter takes far longer than using it.
+_kept_adapter = cache(adapter_for)
+
+
+def _convert(
+    key: str, value: Any, parameter: inspect.Parameter, adapter: Callable[[Any], TypeAdapter[Any]]
+) -> Any:
     annotation = parameter.annotation
     if annotation is parameter.empty or isinstance(annotation, str):
         if not (isinstance(parameter.default, bool) and str(value).lower() in ("yes", "no", "on", "off")):
             return value
         annotation = bool  # YAML 1.2 reads `no` as text, which Python would take for true
     try:
-        return adapter_for(annotation).validate_python([value])[0]
+        return adapter(annotation).validate_python([value])[0]
     except ValidationError as error:
         first = error.errors()[0]
         raise InputError(f"{key}: {should(first['msg'])}, not {first['input']!r:.80}") from None

@@ -114,3 +114,11 @@ def test_f_auto_is_the_number_that_the_context_gives(kind):
     assert result("auto", 2) == result(2, None) != result("auto", 1) != result("auto", 0)
     with pytest.raises(ValueError, match="give the Context `attackers`"):
         result("auto", None)
+
+
+def test_with_f_auto_a_node_takes_nothing_from_senders_that_are_all_poisoned():
+    own, models = torch.zeros(2), rows([3, 4], [6, 8]).float()
+    context = Context(own, ["a", "b"], at_server=False, attackers=2)
+    assert passed(rule("ios", f="auto").screen(models, context)) == [False, False]
+    assert_close(rule("clipped-gossip", f="auto").aggregate(models, context), own)
+    assert not context.notes
