@@ -1,7 +1,5 @@
 """Shared radios: a transfer runs at its link's speed over the number of transfers at its busier end."""
 
-from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 #: Virtual time counts in whole nanoseconds while it is planned, so that equal times are exactly equal.
@@ -18,9 +16,9 @@ class Transfer:
     version: int
     delay: int
     is_lost: bool
-    #: In bytes a nanosecond: that of the link, and its share of it since `since`, when `left` bytes were to
-    #: go.
-    speed: float | None
+    #: In bytes a nanosecond: that of the link, or 0 without a limit; and its share of it since `since`, when
+    #: `left` bytes were to go.
+    speed: float
     rate: float = 0.0
     since: int = 0
     left: float = 0.0
@@ -36,32 +34,39 @@ class Transfer:
 class Radios:
     """Sending and receiving do not disturb each other."""
 
-    def __init__(self) -> None:
-        self._sending: dict[int, dict[Transfer, None]] = defaultdict(dict)
-        self._receiving: dict[int, dict[Transfer, None]] = defaultdict(dict)
-        self._changed: dict[Transfer, None] = {}
+    def __init__(self, participants: int) -> None:
+        self._sending: list[list[Transfer]] = [[] for _ in range(participants)]
+        self._receiving: list[list[Transfer]] = [[] for _ in range(participants)]
+        #: The transfers that have begun or ended since the radios were last shared out.
+        self.changed: list[Transfer] = []
 
     def add(self, transfer: Transfer, now: int) -> None:
         transfer.since, transfer.left, transfer.due = now, transfer.size, -1
-        self._sending[transfer.sender][transfer] = self._receiving[transfer.receiver][transfer] = None
-        self._changed[transfer] = None
+        self._sending[transfer.sender].append(transfer)
+        self._receiving[transfer.receiver].append(transfer)
+        self.changed.append(transfer)
 
     def remove(self, transfer: Transfer) -> None:
         if transfer.due is not None:
-            del self._sending[transfer.sender][transfer], self._receiving[transfer.receiver][transfer]
+            self._sending[transfer.sender].remove(transfer)
+            self._receiving[transfer.receiver].remove(transfer)
             transfer.due = None
-            self._changed[transfer] = None
+            self.changed.append(transfer)
 
-    def rescheduled(self, now: int) -> Iterator[Transfer]:
+    def rescheduled(self, now: int) -> list[Transfer]:
         """Shares the radios anew after all that has happened at one instant, and gives what that affects."""
-        senders, receivers = {t.sender: 0 for t in self._changed}, {t.receiver: 0 for t in self._changed}
-        groups = [*(self._sending[id] for id in senders), *(self._receiving[id] for id in receivers)]
-        self._changed = {}
-        for transfer in (each for group in groups for each in group):
-            assert transfer.speed
-            sharers = max(len(self._sending[transfer.sender]), len(self._receiving[transfer.receiver]))
-            if (rate := transfer.speed / sharers) != transfer.rate:
-                transfer.left = max(0.0, transfer.left - transfer.rate * (now - transfer.since))
-                transfer.since, transfer.rate = now, rate
-                transfer.due = now + max(1, round(transfer.left / rate))
-                yield transfer
+        sending, receiving, affected = self._sending, self._receiving, []
+        senders, receivers = {}, {}
+        for transfer in self.changed:
+            senders[transfer.sender] = sending[transfer.sender]
+            receivers[transfer.receiver] = receiving[transfer.receiver]
+        self.changed.clear()
+        for group in (*senders.values(), *receivers.values()):
+            for transfer in group:
+                out, into = len(sending[transfer.sender]), len(receiving[transfer.receiver])
+                if (rate := transfer.speed / (out if out > into else into)) != transfer.rate:
+                    left = transfer.left - transfer.rate * (now - transfer.since)
+                    transfer.left, transfer.since, transfer.rate = left if left > 0 else 0.0, now, rate
+                    transfer.due = now + (round(transfer.left / rate) or 1)
+                    affected.append(transfer)
+        return affected

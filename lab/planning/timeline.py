@@ -9,10 +9,11 @@ the very end of a round belongs to it, and what begins then to the next. So a lo
 beginning.
 """
 
-import heapq
-from array import array
+import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
+from heapq import heappop, heappush
 from itertools import count
 from typing import Any
 
@@ -22,7 +23,7 @@ from waflnet.core.data.store import Array
 from waflnet.core.errors import InputError
 from waflnet.core.runtime.link_model import CUT, FAILURES, LATE, LOST, Failure, LinkModel
 from waflnet.core.runtime.plan import Plan
-from waflnet.core.runtime.timeline import DTYPE, Action, Step, save_timeline
+from waflnet.core.runtime.timeline import DTYPE, Step, save_timeline
 from waflnet.core.scenario import SERVER
 from waflnet.core.seeds import derive
 from waflnet.planning.radio import SECOND, Radios, Transfer
@@ -34,6 +35,29 @@ MAX_SECONDS = 4 * 10**9
 ENDING, CLOSING, OPENING, BEGINNING = range(4)
 #: What a client's link to the server waits for.
 DOWNLOAD, START, FINISH, UPLOAD, PAUSE = range(5)
+#: An action as a row of `DTYPE`, but with its time in nanoseconds.
+ROW = struct.Struct("<qibhhqq")
+#: An enum's members are slow to look up, and a timeline has millions of steps.
+STARTS, FINISHES, DEPARTS, SENDS, RECEIVES, ABORTS, MISSES = Step
+#: When, in which phase and in which order something happens; and the call that makes it happen.
+Event = tuple[int, int, int, Callable[[Any], None], Any]
+#: Its two ends, and whether it has no length.
+Contact = tuple[int, int, int]
+
+
+@dataclass(slots=True)
+class Link:
+    """One direction of a pair. `key` sorts links by sender, and then by receiver."""
+
+    key: int
+    sender: int
+    receiver: int
+    speed: float
+    transfer: Transfer | None = None
+    departures: int = 0
+    #: The last version that it has carried or lost by chance, and the round in which a model last arrived.
+    version: int = -1
+    arrived: int | None = None
 
 
 @dataclass(slots=True)
@@ -42,27 +66,16 @@ class Device:
 
     id: str
     train: int
-    #: Whom it is in contact with, the server among them.
-    peers: dict[int, None] = field(default_factory=dict)
+    #: Its links to all that it has met, and to those that it is in contact with, the server among them.
+    links: dict[int, Link] = field(default_factory=dict)
+    peers: dict[int, Link] = field(default_factory=dict)
     version: int = 0
     #: How many more neighbors may get this version, under a `fanout`.
     pushes: int = 0
     busy: bool = False
     arrivals: int = 0
     awaits: int = DOWNLOAD
-    #: Its actions' fields, one after the other.
-    actions: "array[int]" = field(default_factory=lambda: array("q"))
-
-
-@dataclass(slots=True)
-class Link:
-    """One direction of a pair."""
-
-    transfer: Transfer | None = None
-    departures: int = 0
-    #: The last version that it has carried or lost by chance, and the round in which a model last arrived.
-    version: int = -1
-    arrived: int | None = None
+    actions: bytearray = field(default_factory=bytearray)
 
 
 def write_timeline(plan: Plan, contacts: Topology) -> None:
@@ -79,7 +92,7 @@ def write_timeline(plan: Plan, contacts: Topology) -> None:
 class _Simulation:
     def __init__(self, plan: Plan, contacts: Topology) -> None:
         self._plan, self._contacts, self._timing, scenario = plan, contacts, plan.timing, plan.scenario
-        self._model, self._radios = LinkModel(scenario.links, scenario.seed), Radios()
+        self._model, self._radios = LinkModel(scenario.links, scenario.seed), Radios(len(plan.roles))
         seconds, pushes = plan.timing.train_seconds, plan.timing.fanout or 0
         self._devices = [Device(id, _ticks(seconds.get(id, 0)) or 1, pushes=pushes) for id in plan.roles]
         self._position = {id: who for who, id in enumerate(plan.roles)}
@@ -91,31 +104,42 @@ class _Simulation:
         alone = plan.roles if scenario.training.when_alone or plan.timing.when_alone else plan.isolated
         outsiders = {who for who, each in self._attackers.items() if not each.insider}
         self._alone = {self._position[id] for id in alone} - outsiders - {self._server}
-        self._links: dict[tuple[int, int], Link] = {}
         self._slice, self._now, self._round = _ticks(contacts.seconds_per_round), 0, 1
-        self._events: list[tuple[int, int, int, Callable[..., None], tuple[Any, ...]]] = []
+        self._events: list[Event] = []
         self._order, self._exchanges, self._count = count(), count(1), 0
         #: The links that may have something to carry now, who may start a cycle, and contacts of no length.
-        self._pending: dict[tuple[int, int], None] = {}
-        self._woken: dict[int, None] = {}
-        self._instants: list[tuple[int, int]] = []
+        self._pending: dict[int, Link] = {}
+        self._woken: set[int] = set()
+        self._instants: list[Contact] = []
 
     def run(self) -> dict[int, Array]:
         """Each participant's actions, by its position in `plan.roles`."""
         for who in sorted(self._alone):
             for first, _ in self._plan.scenario.windows().get(self._devices[who].id, [(1, 1)]):
-                self._at((first - 1) * self._slice, BEGINNING, self._wake, who)
+                self._at((first - 1) * self._slice, BEGINNING, self._woken.add, who)
+        events, length, last, next_round = self._events, self._slice, self._plan.rounds, 0
+        over: Event = (last * length + 1, BEGINNING, -1, self._woken.add, -1)  # the loop ends before its call
+        heappush(events, over)
         changes = self._contact_changes()
-        self._next_change(changes)
-        while self._events:
-            self._now, phase, _, handle, arguments = heapq.heappop(self._events)
-            self._round = (self._now - (phase == ENDING)) // self._slice + 1
-            if self._round > self._plan.rounds:
-                break
-            handle(*arguments)
-            if not self._events or self._events[0][0] > self._now:
-                self._round = self._now // self._slice + 1
-                if self._round <= self._plan.rounds:
+        change = next(changes, over)
+        while True:
+            if events[0] < change:
+                now, phase, _, handle, argument = heappop(events)
+            else:
+                (now, phase, _, handle, argument), change = change, next(changes, over)
+            self._now = now
+            if now >= next_round:
+                self._round = (now - (phase == ENDING)) // length + 1
+                if self._round > last:
+                    break
+            handle(argument)
+            if events[0][0] > now < change[0]:
+                if now >= next_round:
+                    self._round = now // length + 1
+                    next_round = self._round * length
+                    if self._round > last:
+                        break
+                if self._pending or self._radios.changed or self._woken:
                     self._begin()
             if self._count > MAX_ACTIONS:
                 raise InputError(
@@ -124,17 +148,17 @@ class _Simulation:
                 )
         return {who: _as_rows(device.actions) for who, device in enumerate(self._devices)}
 
-    def _at(self, time: int, phase: int, handle: Callable[..., None], *arguments: Any) -> None:
-        heapq.heappush(self._events, (time, phase, next(self._order), handle, arguments))
+    def _at(self, time: int, phase: int, handle: Callable[[Any], None], argument: Any) -> None:
+        heappush(self._events, (time, phase, next(self._order), handle, argument))
 
     def _act(
-        self, who: int, step: Step, peer: int = -1, target: int = -1, number: int = 0, value: int = 0
+        self, who: Device, step: int, peer: int = -1, target: int = -1, number: int = 0, value: int = 0
     ) -> None:
-        self._devices[who].actions.extend((self._now, self._round, step, peer, target, number, value))
+        who.actions += ROW.pack(self._now, self._round, step, peer, target, number, value)
         self._count += 1
 
-    def _contact_changes(self) -> Iterator[tuple[int, int, int, int, bool]]:
-        """In the order of time: when, which phase, the two ends, and whether the contact has no length."""
+    def _contact_changes(self) -> Iterator[Event]:
+        """In the order of time. They are known beforehand, so they need not pass through the heap."""
         a, b, *seconds = self._contacts.times
         position = np.array([self._position[id] for id in self._contacts.nodes], np.int64)
         start, end = (np.round(each * SECOND).astype(np.int64) for each in seconds)
@@ -143,154 +167,177 @@ class _Simulation:
         closings = np.stack([end, np.full_like(end, CLOSING), position[a], position[b], instant])[:, ~instant]
         changes = np.hstack([openings, closings])
         changes = changes[:, np.lexsort(changes[3::-1])].T
+        handlers = {OPENING: self._open, CLOSING: self._close}
         for first in range(0, len(changes), 4096):
-            yield from map(tuple, changes[first : first + 4096].tolist())
+            times, phases, *contact = changes[first : first + 4096].T.tolist()
+            yield from zip(
+                times,
+                phases,
+                self._order,
+                map(handlers.__getitem__, phases),
+                zip(*contact, strict=True),
+                strict=False,
+            )
 
-    def _next_change(self, changes: Iterator[tuple[int, int, int, int, bool]]) -> None:
-        if change := next(changes, None):
-            self._at(*change[:2], self._change, changes, *change[1:])
+    def _open(self, contact: Contact) -> None:
+        a, b, is_instant = contact
+        if is_instant:
+            self._instants.append(contact)
+        one, other = self._devices[a], self._devices[b]
+        if b not in one.links:
+            speed = (self._model.bytes_per_second(one.id, other.id) or 0) / SECOND
+            one.links[b], other.links[a] = Link(a << 16 | b, a, b, speed), Link(b << 16 | a, b, a, speed)
+        there, back = one.peers[b], other.peers[a] = one.links[b], other.links[a]
+        self._pending[there.key], self._pending[back.key] = there, back
+        if not (one.busy and other.busy):
+            self._woken |= {a, b}
 
-    def _change(self, changes: Iterator[Any], phase: int, a: int, b: int, is_instant: bool) -> None:
-        self._next_change(changes)
-        if phase == CLOSING:
-            return self._close(a, b)
-        self._instants += [(a, b)] * is_instant
-        for own, other in ((a, b), (b, a)):
-            self._devices[own].peers[other] = self._pending[own, other] = self._woken[own] = None
-        return None
-
-    def _close(self, a: int, b: int) -> None:
-        for own, other in ((a, b), (b, a)):
-            self._devices[own].peers.pop(other, None)
-            if (link := self._links.get((own, other))) and link.transfer:
+    def _close(self, contact: Contact) -> None:
+        a, b, _ = contact
+        for link in (self._devices[a].peers.pop(b, None), self._devices[b].peers.pop(a, None)):
+            if link and link.transfer:
                 self._end(link.transfer, CUT)
-
-    def _wake(self, who: int) -> None:
-        self._woken[who] = None
 
     def _begin(self) -> None:
         """A transfer that takes no time arrives at once, and may set off another."""
-        while self._pending:
-            pairs, self._pending = sorted(self._pending), {}
+        while pending := self._pending:
+            keys, self._pending, transfers = sorted(pending), {}, []
             if self._timing.fanout:
-                pairs.sort(key=self._lot)
-            for transfer in [*filter(None, (self._depart(*pair) for pair in pairs))]:
+                keys.sort(key=lambda key: self._lot(pending[key]))
+            for key in keys:
+                if self._has_news(link := pending[key]):
+                    transfers.append(self._depart(link))
+            for transfer in transfers:
                 if transfer.speed:
                     self._radios.add(transfer, self._now)
                 else:
                     self._sent(transfer)
         while self._instants:
-            self._close(*self._instants.pop())
-        for transfer in self._radios.rescheduled(self._now):
-            self._at(transfer.due or 0, ENDING, self._left, transfer, transfer.due)
-        woken, self._woken = sorted(self._woken), {}
-        for who in woken:
-            self._start(who)
+            self._close(self._instants.pop())
+        if self._radios.changed:
+            for transfer in self._radios.rescheduled(self._now):
+                self._at(transfer.due or 0, ENDING, self._left, transfer)
+        if self._woken:
+            for who in sorted(self._woken):
+                self._start(who)
+            self._woken.clear()
 
-    def _lot(self, pair: tuple[int, int]) -> int:
-        sender, receiver = self._devices[pair[0]], self._devices[pair[1]]
+    def _lot(self, link: Link) -> int:
+        sender, receiver = self._devices[link.sender], self._devices[link.receiver]
         return derive(self._plan.scenario.seed, "push", sender.id, receiver.id, sender.version)
 
-    def _has_news(self, a: int, b: int, link: Link) -> bool:
+    def _has_news(self, link: Link) -> bool:
+        a, b = link.sender, link.receiver
         sender, receiver = self._devices[a], self._devices[b]
         if link.transfer or b not in sender.peers:
             return False
         if self._server in (a, b):
             return sender.awaits == UPLOAD if b == self._server else receiver.awaits == DOWNLOAD
-        if link.version == sender.version or not self._leads(sender, receiver):
+        if link.version == sender.version or (self._directed and not self._leads(sender, receiver)):
             return False
         if a in self._attackers and b not in self._attackers and self._attackers[a].attacks_in(self._round):
-            back = self._links.get((b, a))  # an attacker listens before it speaks, if it can
-            return bool(back and back.arrived) or not self._leads(receiver, sender)
+            # An attacker listens before it speaks, if it can.
+            return bool(receiver.links[a].arrived) or (self._directed and not self._leads(receiver, sender))
         sender.pushes -= 1
-        return not self._timing.fanout or sender.pushes >= 0
+        return sender.pushes >= 0 or not self._timing.fanout
 
     def _leads(self, sender: Device, receiver: Device) -> bool:
-        return not self._directed or receiver.id in self._contacts.receivers(sender.id, self._round)
+        return receiver.id in self._contacts.receivers(sender.id, self._round)
 
-    def _depart(self, a: int, b: int) -> Transfer | None:
-        if not self._has_news(
-            a, b, link := self._links.get((a, b)) or self._links.setdefault((a, b), Link())
-        ):
-            return None
+    def _depart(self, link: Link) -> Transfer:
+        a, b, sender = link.sender, link.receiver, self._devices[link.sender]
         link.departures += 1
-        ends = self._devices[a].id, self._devices[b].id
-        delay, is_lost = self._model.draw(*ends, link.departures)
-        speed, size = self._model.bytes_per_second(*ends), self._size(a, b, link)
-        version = self._devices[a].version
-        link.transfer = Transfer(
-            a, b, size, self._round, version, _ticks(delay), is_lost, speed and speed / SECOND
-        )
-        self._act(a, Step.DEPART, b, number=link.departures)
+        delay, is_lost = self._model.draw(sender.id, self._devices[b].id, link.departures)
+        size, ticks = self._size(link), _ticks(delay) if delay else 0
+        link.transfer = Transfer(a, b, size, self._round, sender.version, ticks, is_lost, link.speed)
+        self._act(sender, DEPARTS, b, -1, link.departures)
         if self._model.deadline:  # after all that arrives at that very time
-            self._at(self._now + _ticks(self._model.deadline), CLOSING, self._end, link.transfer, LATE)
+            self._at(
+                self._now + _ticks(self._model.deadline),
+                CLOSING,
+                partial(self._end, failure=LATE),
+                link.transfer,
+            )
         return link.transfer
 
-    def _size(self, a: int, b: int, link: Link) -> int:
+    def _size(self, link: Link) -> int:
         """Under compression, a message is smaller if it can build on an earlier one."""
-        first, later = self._timing.sizes["server" if self._server in (a, b) else "peers"]
-        server = self._plan.scenario.server
-        if b == self._server and server and server.pull == 1:
+        first, later = self._timing.sizes[
+            "server" if self._server in (link.sender, link.receiver) else "peers"
+        ]
+        if link.receiver == self._server and (server := self._plan.scenario.server) and server.pull == 1:
             return later
         return later if link.arrived and self._round - link.arrived <= self._timing.max_gap else first
 
-    def _left(self, transfer: Transfer, due: int) -> None:
-        if transfer.due == due:
+    def _left(self, transfer: Transfer) -> None:
+        if transfer.due == self._now:
             self._radios.remove(transfer)
             self._sent(transfer)
 
     def _sent(self, transfer: Transfer) -> None:
         if transfer.delay:
-            self._at(self._now + transfer.delay, ENDING, self._end, transfer, None)
+            self._at(self._now + transfer.delay, ENDING, self._end, transfer)
         else:
-            self._end(transfer, None)
+            self._end(transfer)
 
-    def _end(self, transfer: Transfer, failure: Failure | None) -> None:
+    def _end(self, transfer: Transfer, failure: Failure | None = None) -> None:
         a, b = transfer.sender, transfer.receiver
-        if (link := self._links[a, b]).transfer is not transfer:
+        sender, receiver = self._devices[a], self._devices[b]
+        if (link := sender.links[b]).transfer is not transfer:
             return
-        failure = LOST if transfer.is_lost and failure != CUT else failure
-        link.transfer, self._pending[a, b] = None, None
-        link.version = link.version if failure == CUT else transfer.version
+        link.transfer = None
+        if failure is not CUT:
+            link.version, failure = transfer.version, LOST if transfer.is_lost else failure
         if failure:
-            self._act(a, Step.ABORT, b, value=transfer.bytes_sent(self._now))
-            self._act(b, Step.MISS, a, value=FAILURES.index(failure))
+            self._act(sender, ABORTS, b, value=transfer.bytes_sent(self._now))
+            self._act(receiver, MISSES, a, value=FAILURES.index(failure))
             self._radios.remove(transfer)
         else:
             link.arrived = self._round
             self._deliver(transfer)
-        if self._server in (a, b) and failure != CUT:
-            self._advance_client(a + b - self._server, b == self._server, failure is None)
+        if self._server in (a, b):
+            self._pending[link.key] = link
+            if failure is not CUT:
+                self._advance_client(a + b - self._server, b == self._server, failure is None)
+        elif link.version != sender.version:
+            self._pending[link.key] = link
 
     def _deliver(self, transfer: Transfer) -> None:
         a, b = transfer.sender, transfer.receiver
-        listeners = [who for who in self._eavesdroppers if who in self._devices[b].peers]
-        if not self._colluders.isdisjoint(
-            hearing := [*listeners, b]
-        ):  # they pass it on to who attacks a's peers
-            near = self._devices[a].peers.keys()
-            listeners += [
-                who for who in self._listeners if who not in hearing and near & self._devices[who].peers
-            ]
-        for who in [b] if a in self._attackers or a == self._server else [*listeners, b]:
+        sender, receiver = self._devices[a], self._devices[b]
+        for who in (*self._overhearing(a, b), b) if self._attackers else (b,):
             exchange = next(self._exchanges)
-            self._act(a, Step.SEND, who, b, exchange)
-            self._act(who, Step.RECEIVE, a, -1 if who == b else b, exchange, transfer.round)
-        receiver = self._devices[b]
+            self._act(sender, SENDS, who, b, exchange)
+            self._act(self._devices[who], RECEIVES, a, -1 if who == b else b, exchange, transfer.round)
         receiver.arrivals += 1
-        self._woken[b] = self._pending[b, a] = None
+        if not receiver.busy:
+            self._woken.add(b)
+        back = receiver.links[a]
+        if self._server in (a, b) or not (back.transfer or back.version == receiver.version):
+            self._pending[back.key] = back
         if b == self._server and receiver.arrivals == self._timing.buffer:
             receiver.arrivals, receiver.version = 0, receiver.version + 1
-            self._act(b, Step.START)
-            self._act(b, Step.FINISH, number=receiver.version)
+            self._act(receiver, STARTS)
+            self._act(receiver, FINISHES, number=receiver.version)
 
-    def _advance_client(self, who: int, is_upload: bool, has_arrived: bool) -> None:
+    def _overhearing(self, a: int, b: int) -> list[int]:
+        """The attackers that get a copy of what a sends to b."""
+        if a in self._attackers or a == self._server:
+            return []
+        listeners = [who for who in self._eavesdroppers if who in self._devices[b].peers]
+        if self._colluders.isdisjoint(hearing := [*listeners, b]):
+            return listeners
+        near = self._devices[a].peers.keys()  # colluders pass it on to those who attack a's peers
+        others = (who for who in self._listeners if who not in hearing)
+        return listeners + [who for who in others if not near.isdisjoint(self._devices[who].peers.keys())]
+
+    def _advance_client(self, who: int, is_upload: bool = True, has_arrived: bool = True) -> None:
         """After a lost download, it waits for as long as a training takes before it asks again."""
-        client = self._devices[who]
+        client, download = self._devices[who], self._devices[self._server].links[who]
         client.awaits = DOWNLOAD if is_upload else START if has_arrived else PAUSE
-        self._pending[self._server, who] = None
+        self._pending[download.key] = download
         if client.awaits == PAUSE:
-            self._at(self._now + client.train, BEGINNING, self._advance_client, who, True, True)
+            self._at(self._now + client.train, BEGINNING, self._advance_client, who)
 
     def _start(self, who: int) -> None:
         device = self._devices[who]
@@ -301,22 +348,24 @@ class _Simulation:
         if trains or device.arrivals:
             device.busy, device.arrivals = True, 0
             device.awaits = FINISH if device.awaits == START else device.awaits
-            self._act(who, Step.START, value=trains)
+            self._act(device, STARTS, value=trains)
             self._at(self._now + device.train, ENDING, self._finish, who)
 
     def _finish(self, who: int) -> None:
         device = self._devices[who]
         device.busy, device.version, device.pushes = False, device.version + 1, self._timing.fanout or 0
         device.awaits = UPLOAD if device.awaits == FINISH else device.awaits
-        self._act(who, Step.FINISH, number=device.version)
-        self._woken[who] = None
-        self._pending |= dict.fromkeys((who, peer) for peer in device.peers)
+        self._act(device, FINISHES, number=device.version)
+        self._woken.add(who)
+        for link in device.peers.values():
+            self._pending[link.key] = link
 
 
 def _ticks(seconds: float) -> int:
     return round(min(seconds, MAX_SECONDS) * SECOND)
 
 
-def _as_rows(fields: "array[int]") -> Array:
-    columns = np.frombuffer(fields, np.int64).reshape(-1, len(Action._fields)).T
-    return np.rec.fromarrays([columns[0] / SECOND, *columns[1:]], DTYPE).view(np.ndarray)
+def _as_rows(actions: bytearray) -> Array:
+    rows = np.frombuffer(actions, DTYPE)
+    rows["time"] = rows["time"].view("<i8") / SECOND
+    return rows
