@@ -122,16 +122,21 @@ class Inputs:
 
 
 def waflnet_turn(inputs: Inputs, *overrides: str) -> Turn:
-    """Its pace leaves out round 1, as the peers' does, and the last round with its evaluation."""
+    """Its pace leaves out the first training, as the peers' does, and the last with its evaluation."""
     command, out = inputs.waflnet(*overrides)
     with command:
         times = command.rounds()
     run = waflnet.load(out)
-    ids = [SERVER] if run.scenario.server else run.plan.nodes
-    rows = [row for row in run.table("traffic") if 1 < row["round"] < run.plan.rounds and row["node"] in ids]
-    pace, seen, models = fmean(row["seconds"] for row in rows), min(times), run.models
+    rows, last = run.table("traffic"), run.plan.rounds
+    models = [state for id, state in run.models.items() if id != SERVER]
+    if run.scenario.server:  # in each round it waits for, and averages, the training of the round before
+        rows = [row for row in rows if row["node"] == SERVER and row["round"] > 2]
+        models = [{key: sum(state[key] for state in models) / len(models) for key in inputs.job.start()}]
+    else:
+        rows = [row for row in rows if 1 < row["round"] < last]
+    pace, seen = fmean(row["seconds"] - row["seconds_evaluating"] for row in rows), min(times)
     # Its display looks only now and then, so the first round that it shows may be a later one.
-    return Turn(pace, times[seen] - (seen - 1) * pace, [models[id] for id in ids])
+    return Turn(pace, times[seen] - (seen - 1) * pace, models)
 
 
 def peer_turn(inputs: Inputs, peer: Command, again: bool) -> Turn:
