@@ -42,6 +42,8 @@ class FLTrust(Selection):
         trainer, data = require_trainer("fltrust", context)
         share = len(data) if context.weights is None else float(context.weights.median())
         passes = min(max(1, round(share / len(data))), MOST_PASSES)
+        if trainer.training.local_steps:  # these stand in for an epoch, however many samples there are
+            passes = 1
         epochs = self.epochs or passes * max(1, trainer.training.epochs)
         trained = trainer.try_out(context.own, data, epochs, int(context.rng.integers(2**62)))
         return trained.double() - context.own
