@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from waflnet.defense.base import Context, Verdict
-from waflnet.defense.common.geometry import krum_scores, mean_of_ranks, middle, ordered, squared_distances
+from waflnet.defense.common.geometry import krum_scores, squared_distances
 from waflnet.defense.common.quorum import Attackers, Quorum
 from waflnet.defense.common.selection import Selection, at_most
 
@@ -22,13 +22,15 @@ class Bulyan(Selection):
         QUORUM.check(self.f, senders, at_server)
 
     def decide(self, models: Tensor, context: Context) -> tuple[list[Verdict], Tensor]:
+        from waflnet.defense.common.ranks import mean_of_ranks
+
         pool = context.pool(models)
         f = QUORUM.fit(self.f, len(pool), context)
         order, picks = _krum_order(squared_distances(pool, context.own), f), len(pool) - 2 * f
         verdicts = [at_most("bulyan: turn", float(turn), picks) for turn in np.argsort(order) + 1]
         chosen, shares = order[:picks], pool.new_zeros(len(pool), dtype=torch.float64)
         aggregate, shares[chosen] = mean_of_ranks(
-            pool[chosen], context.own, lambda block: _around_median(block, picks - 2 * f)
+            pool[chosen], context.own, picks - 2 * f, around_median=True
         )
         context.influence = shares[-len(models) :]
         return verdicts[-len(models) :], aggregate
@@ -39,11 +41,3 @@ def _krum_order(squared: Tensor, f: int) -> list[int]:
     while left:
         order.append(left.pop(int(krum_scores(squared[left][:, left], f).argmin())))
     return order
-
-
-def _around_median(block: Tensor, count: int) -> Tensor:
-    """The values nearest the median are a run of the sorted ones, so only its start must be found."""
-    block = ordered(block)
-    median = middle(block)
-    start = (median - block[: len(block) - count] > block[count:] - median).sum(0)
-    return block.gather(0, start + torch.arange(count, device=block.device)[:, None])

@@ -3,7 +3,6 @@
 from torch import Tensor
 
 from waflnet.defense.base import Context, Defense
-from waflnet.defense.common.geometry import mean_of_ranks, ordered
 from waflnet.defense.common.quorum import Attackers, Quorum, has_majority, require_majority
 
 TRIMMING = Quorum("trimmed-mean")
@@ -36,6 +35,8 @@ class TrimmedMean(Defense):
 
 
 def _trimmed(pool: Tensor, f: int, senders: int, context: Context) -> Tensor:
-    mean, shares = mean_of_ranks(pool, context.own, lambda block: ordered(block)[f : len(pool) - f])
+    from waflnet.defense.common.ranks import mean_of_ranks
+
+    mean, shares = mean_of_ranks(pool, context.own, len(pool) - 2 * f)
     context.influence = shares[-senders:]
     return mean

@@ -5,7 +5,7 @@ neither overflows nor drowns the distances between the others.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -104,22 +104,6 @@ def clip_factors(norms: Tensor, radius: float) -> Tensor:
 def middle(ordered: Tensor) -> Tensor:
     """The median of sorted rows. `torch.median` would take the lower of the two middle values."""
     return (ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2
-
-
-def mean_of_ranks(models: Tensor, own: Tensor, choose: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
-    """The mean of the sorted values that `choose` takes from each column, and each row's share in it.
-
-    A row's share is its weight in each column, averaged with its squared distance from `own` there.
-    """
-    means, parts = [], models.new_zeros(2, len(models), dtype=torch.float64)
-    for block, columns in zip(_blocks(models, None), _columns(models), strict=True):
-        chosen = choose(block)
-        means.append(chosen.mean(0).to(models.dtype))
-        used = block.clamp(chosen[0], chosen[-1]).eq_(block)
-        squares = block.sub_(own[columns]).square_()
-        parts[1] += squares.sum(1)
-        parts[0] += squares.mul_(used) @ used.sum(0).reciprocal_()
-    return torch.cat(means), (parts[0] / parts[1]).nan_to_num_(1 / len(models))
 
 
 def krum_scores(squared: Tensor, f: int) -> Tensor:

@@ -53,6 +53,8 @@ def _load_kinds(plan: Plan) -> None:
         if (kinds := registry_at(key)).table.get(spec.kind):
             with suppress(InputError):  # the participants say what is wrong
                 kinds.checked(spec)
+        if spec.kind in ("median", "trimmed-mean", "bulyan"):
+            import_module("waflnet.defense.common.ranks").mean_of_ranks(torch.ones(1, 1), torch.ones(1), 1)
     if plan.scenario.privacy:
         import_module("waflnet.core.privacy.trainer")
     import_libraries(plan.imports)
