@@ -1,8 +1,9 @@
 """What every participant does: listen, go on from the last checkpoint, play every round, save its model."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing
+from itertools import chain, pairwise
 
 from waflnet.core.errors import InputError
 from waflnet.core.files import exclusive
@@ -22,6 +23,8 @@ from waflnet.core.transport.transport import Transport
 
 #: Is told the port that the participant listens on, and returns once it knows everybody's.
 Rendezvous = Callable[[int], Network]
+#: The seconds on the wall clock and of processor time since it was last asked.
+Laps = Iterator[tuple[float, float]]
 MIB = 2**20
 
 
@@ -38,7 +41,7 @@ def run_rounds(role: type[Participant], plan: Plan, id: str, rendezvous: Rendezv
     with exclusive(folder.part(id) / "lock", f"{plan.name(id)} is running already", wait=3):
         sockets = Sockets(id, secret, network, limit, is_hub=plan.roles[id] == "server")
         if rendezvous:
-            network = sockets.network = rendezvous(sockets.port)
+            sockets.learn_ports(network := rendezvous(sockets.port))
         last = max(folder.checkpoints(id), default=None)
         saved = None if last is None else checkpoint.load(folder, id, last)
         folder.done(id).unlink(missing_ok=True)
@@ -50,13 +53,14 @@ def run_rounds(role: type[Participant], plan: Plan, id: str, rendezvous: Rendezv
         ) as transport:
             with _seeded(plan.scenario.seed, id, "start"):
                 participant = role(plan, id, schedule, transport)
+            laps = _laps()
             if saved is None:
-                _play(participant, 0, transport, journal)
+                _play(participant, 0, transport, journal, laps)
             else:
                 participant.restore(saved)
                 del saved
             for round in schedule.rounds_after(max(last or 0, plan.branched_at)):
-                if _play(participant, round, transport, journal) and network.by_hand:
+                if _play(participant, round, transport, journal, laps) and network.by_hand:
                     _thin_checkpoints(plan, id)
             journal.sync()
             if plan.roles[id] != "attacker":
@@ -74,17 +78,23 @@ def _check_match(plan: Plan, network: Network) -> None:
         raise InputError(f"{name} is {here} here, but the run was planned with {planned}")
 
 
-def _play(participant: Participant, round: int, transport: Transport, journal: Journal) -> bool:
+def _laps() -> Laps:
+    """No time is left out between two laps, so a participant's rounds add up to its run."""
+    times = iter(lambda: (time.perf_counter(), time.process_time()), None)
+    return ((now[0] - then[0], now[1] - then[1]) for then, now in pairwise(chain([next(times)], times)))
+
+
+def _play(participant: Participant, round: int, transport: Transport, journal: Journal, laps: Laps) -> bool:
     """Whether the round ended with a checkpoint."""
-    plan, began, cpu = participant.plan, time.perf_counter(), time.process_time()
+    plan = participant.plan
     with _seeded(plan.scenario.seed, participant.id, round):
         record = participant.run(round)
     played = time.perf_counter()
     if participant.evaluator.due(round) and (measured := participant.measure()):
         record.metrics, record.evaluation = measured.pop("metrics"), measured
     record.events += transport.events()
-    record.evaluated, record.seconds = time.perf_counter() - played, time.perf_counter() - began
-    record.cpu = time.process_time() - cpu
+    record.evaluated = time.perf_counter() - played
+    record.seconds, record.cpu = next(laps)
     journal.append(record)
     every = plan.scenario.checkpoint.every
     shared = plan.scenario.control and round == plan.scenario.rounds_before_attacks

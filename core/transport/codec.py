@@ -9,6 +9,7 @@ Frames are small whatever the model's size, so that ZeroMQ's limit on a frame ca
 import math
 import struct
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Annotated, Literal, NamedTuple
 
@@ -111,7 +112,8 @@ def _header(message: Message, run: str) -> bytes:
     return len(header).to_bytes(4, "little") + header
 
 
-def encode(message: Message, run: str) -> list[bytes]:
+def encode(message: Message, run: str) -> Iterator[bytearray]:
+    """Its frames, each of which is made when it is asked for."""
     assert sys.byteorder == "little"
     parts = [memoryview(_header(message, run)), *map(raw_bytes, message.state.values())]
     parts = [piece for part in parts for piece in (part, memoryview(bytes(-len(part) % 8)))]
@@ -125,7 +127,7 @@ def encode(message: Message, run: str) -> list[bytes]:
             room = min(len(part), CHUNK - offset % CHUNK)
             frames[-1].append(part[:room])
             part, offset = part[room:], offset + room
-    return [b"".join(pieces) for pieces in frames]
+    return map(bytearray().join, frames)
 
 
 def decode(data: np.ndarray, run: str) -> Message:

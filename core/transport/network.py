@@ -1,7 +1,9 @@
 """Where participants listen, and the keys by which they know each other. Each launch has new keys."""
 
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Self
 
 import zmq
@@ -10,6 +12,7 @@ from pydantic import BaseModel
 from waflnet.core.errors import InputError
 from waflnet.core.files import write_text
 from waflnet.core.storage.folder import RunFolder
+from waflnet.core.transport.ipc import private_folder, remove_abandoned
 
 
 class Address(BaseModel):
@@ -32,6 +35,8 @@ class Network(BaseModel):
     started_together: bool = False
     #: No launcher watches, so each participant deletes its own old checkpoints.
     by_hand: bool = False
+    #: The folder of the Unix sockets that stand in for `addresses`, if all participants are on one host.
+    ipc: Path | None = None
 
     @classmethod
     def create(cls, folder: RunFolder, fingerprint: str, addresses: Mapping[str, Address]) -> Self:
@@ -75,6 +80,16 @@ class Network(BaseModel):
         return secret
 
 
+@contextmanager
+def on_one_host(folder: RunFolder) -> Iterator[None]:
+    """Participants that are started inside talk through Unix sockets, where the system has them."""
+    network = Network.open(folder)
+    with private_folder(len(network.addresses)) as network.ipc:
+        network.save(folder)
+        yield
+
+
 def forget_keys(folder: RunFolder, ids: Iterable[str]) -> None:
+    remove_abandoned()
     for path in (folder.network, *map(folder.key, ids)):
         path.unlink(missing_ok=True)

@@ -13,9 +13,9 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
 from waflnet.core.storage.journal import Event
-from waflnet.core.transport.codec import Kind, Message, encode
+from waflnet.core.transport.codec import Kind, Message
 from waflnet.core.transport.inbox import AHEAD, Inbox, ReceivedMessage
-from waflnet.core.transport.sockets import Sockets
+from waflnet.core.transport.sockets import Frame, Sockets, frames_of
 
 TICKS_PER_TIMEOUT = 32
 TICKS_PER_PING = 4
@@ -30,7 +30,7 @@ class Peer:
     pinged: int = -TICKS_PER_PING
     last_sent: int = 0
     #: Messages that it may not have yet, by round.
-    outbox: dict[int, list[bytes]] = field(default_factory=dict)
+    outbox: dict[int, list[Frame]] = field(default_factory=dict)
 
     def has_reached(self, round: int) -> None:
         self.outbox = {sent: frames for sent, frames in self.outbox.items() if sent >= round}
@@ -63,14 +63,13 @@ class Transport:
     def begin(self, round: int) -> None:
         with self._lock:
             self._inbox.round = round
-            if len(self._peers) > len(links := self._links(round)):
-                self._sockets.disconnect_idle(
-                    {*links, *(id for id, peer in self._peers.items() if peer.outbox)}
-                )
+            if self._sockets.has_too_many:
+                unconfirmed = (id for id, peer in self._peers.items() if peer.outbox)
+                self._sockets.disconnect_idle({*self._links(round), *unconfirmed})
 
     def send(self, peers: Iterable[str], message: Message) -> int:
         """Returns the bytes sent."""
-        frames, count = encode(message, self._run), 0
+        frames, count = frames_of(message, self._run), 0
         with self._lock:
             for id in peers:
                 peer = self._peers[id]
@@ -181,8 +180,7 @@ class Transport:
             if peer.silent > TICKS_PER_TIMEOUT and (peer.heard or self._ticks > self._start_ticks):
                 peer.down = True
                 self._sockets.disconnect(id)
-                address = self._sockets.network.addresses[id]
-                self._events.append(Event("down", id, f"no sign of life from {address.host}:{address.port}"))
+                self._events.append(Event("down", id, f"no sign of life from {self._sockets.place(id)}"))
             elif peer.silent >= TICKS_PER_PING:
                 self._ping(id)
 
@@ -195,4 +193,4 @@ class Transport:
             self._send_control(id, "ping", self._inbox.round)
 
     def _send_control(self, id: str, kind: Kind, round: int) -> None:
-        self._sockets.send(id, encode(Message(kind, round), self._run))
+        self._sockets.send(id, frames_of(Message(kind, round), self._run))

@@ -32,4 +32,5 @@ def watch_connectivity(plan: Plan, id: str, say: Callable[[str], None]) -> None:
 
     network = Network.open(plan.folder)
     secret = network.secret_key(plan.folder, id)
-    threading.Thread(target=watch, daemon=True).start()
+    if not network.ipc:  # Unix sockets have no firewall, and no keys of another launch
+        threading.Thread(target=watch, daemon=True).start()

@@ -17,7 +17,7 @@ from waflnet.core.scenario.reading import Overrides, parse_scenario, read_fields
 from waflnet.core.scenario.text import scenario_yaml
 
 #: The sections that say where and how safely a run is played, and not what it computes.
-EDITABLE = ("faults", "checkpoint", "device", "hosts")
+EDITABLE = ("faults", "checkpoint", "device", "transport", "hosts")
 
 
 def write_scenario(plan: Plan) -> None:

@@ -61,6 +61,10 @@ class Scenario(Section):
     evaluate: Evaluate = Field(default=Evaluate(), description="Measurements on the test set.")
     checkpoint: Checkpoint = Field(default=Checkpoint(), description="For `resume` and `branch`.")
     device: Literal["auto", "cpu", "cuda"] = Field(default="auto", description="Where participants train.")
+    transport: Literal["auto", "tcp"] = Field(
+        default="auto",
+        description="`auto` uses Unix sockets if all participants run on one host, and else encrypted TCP.",
+    )
     hosts: list[Host] = Field(default=[], description="LAN machines, for `waflnet deploy`.")
 
     @model_validator(mode="after")

@@ -11,14 +11,14 @@ import pickle
 import sys
 import time
 from collections.abc import Collection, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from multiprocessing.connection import wait
 from typing import Any
 
 from waflnet.core.files import allow_open_files
 from waflnet.core.runtime.plan import Plan
 from waflnet.core.scenario.specs import plugins_of
-from waflnet.core.transport.network import Network
+from waflnet.core.transport.network import Network, on_one_host
 from waflnet.engines.host.channel import Fields
 from waflnet.engines.host.child import Launch, serve
 from waflnet.engines.host.preload import START, preload
@@ -36,6 +36,7 @@ class ProcessPool:
         #: By pipe: the ids and processes of those who play, and the processes that wait for a run.
         self.children: dict[Any, tuple[str, Any]] = {}
         self._idle: dict[Any, Any] = {}
+        self._sockets = ExitStack()
 
     def start(self, plan: Plan, ids: list[str], path: list[str], no_prompt: str | None) -> None:
         """`path` is the launcher's `sys.path`. `no_prompt` says why a breakpoint can have none."""
@@ -44,6 +45,8 @@ class ProcessPool:
         preload(plan)
         if len(sys.modules) > modules + LIBRARY_MODULES:
             self.close()
+        if plan.scenario.transport == "auto" and len(ids) == len(plan.roles):
+            self._sockets.enter_context(on_one_host(plan.folder))
         self._plan, self._network = plan, Network.open(plan.folder)
         self._ports = {id: address.port for id, address in self._network.addresses.items() if address.port}
         _ = plan.contacts, plan.roles  # read once for all
@@ -60,6 +63,7 @@ class ProcessPool:
             list(self.poll(0.05))
         _kill([process for _, process in self.children.values()])
         self.children.clear()
+        self._sockets.close()
 
     def close(self) -> None:
         _kill(self._idle.values())

@@ -1,5 +1,6 @@
-"""Guards and recovery on real loopback sockets."""
+"""Guards and recovery on real sockets: TCP on loopback, and Unix sockets."""
 
+import json
 import os
 import socket
 import stat
@@ -7,7 +8,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import psutil
 import pytest
@@ -19,19 +20,21 @@ from waflnet.core.errors import InputError, RunError
 from waflnet.core.storage.folder import RunFolder
 from waflnet.core.transport import portable_flood_guard, sockets
 from waflnet.core.transport.codec import CHUNK, Message, encode
-from waflnet.core.transport.network import Address, Network
+from waflnet.core.transport.ipc import Ipc
+from waflnet.core.transport.network import Address, Network, on_one_host
 from waflnet.core.transport.sockets import Sockets
 from waflnet.core.transport.transport import Transport
 
 LIMIT = 64 * 2**20
+MEDIA = ["tcp"] if sys.platform == "win32" else ["tcp", "ipc"]
+tcp_only, ipc_only = (pytest.mark.parametrize("medium", {*MEDIA} & {name}) for name in ("tcp", "ipc"))
 
 
 class Wire:
     """Participants a and b, who are in contact, and c, who has a key but no link."""
 
-    def __init__(self, path, timeout):
-        self.folder = RunFolder(path)
-        network = Network.create(self.folder, "plan", dict.fromkeys("abc", Address()))
+    def __init__(self, folder, timeout):
+        self.folder, network = folder, Network.open(folder)
         self.keys = {id: network.secret_key(self.folder, id) for id in "abc"}
         ends = {id: Sockets(id, self.keys[id], network, LIMIT) for id in "ab"}
         self.network = network.with_ports(
@@ -40,32 +43,61 @@ class Wire:
         self.transports, self.senders, self.context = {}, [], zmq.Context()
         self.context.linger = 0
         for id, other in ("ab", "ba"):
-            ends[id].network = self.network
+            ends[id].learn_ports(self.network)
             self.transports[id] = Transport(
                 ends[id], "run", LIMIT, lambda round, other=other: {other}, timeout, 0
             )
             self.transports[id].begin(1)
         self.a, self.b = self.transports.values()
 
-    def to_a(self, secret, kind=zmq.PUSH):
+    def credentials(self, id):
+        """The socket options with which `id` connects to a. Anybody but a, b and c has made up its own."""
+        if folder := self.network.ipc:
+            number = "abc".find(id)
+            password = Ipc(folder, number)._password(0).decode() if id in self.keys else "0" * 32
+            return {"plain_username": str(abs(number)), "plain_password": password}
+        secret = self.keys.get(id) or zmq.curve_keypair()[1]
+        return {
+            "curve_secretkey": secret.decode(),
+            "curve_publickey": zmq.curve_public(secret).decode(),
+            "curve_serverkey": self.network.public_keys["a"],
+        }
+
+    @property
+    def endpoint(self):
+        folder, port = self.network.ipc, self.network.addresses["a"].port
+        return f"ipc://{folder}/0" if folder else f"tcp://127.0.0.1:{port}"
+
+    def to_a(self, id, kind=zmq.PUSH, **changes):
         self.senders.append(sender := self.context.socket(kind))
-        if secret:
-            sender.curve_secretkey, sender.curve_publickey = secret, zmq.curve_public(secret)
-            sender.curve_serverkey = self.network.public_keys["a"].encode()
-        sender.connect(f"tcp://127.0.0.1:{self.network.addresses['a'].port}")
+        for option, value in (self.credentials(id) | changes if id else {}).items():
+            setattr(sender, option, value.encode())
+        sender.connect(self.endpoint)
         return sender
 
     def event_at_a(self, text):
         return wait_until(lambda: [event for event in self.a.events() if text in event.detail], 20)[0]
 
 
+@pytest.fixture(params=MEDIA)
+def medium(request):
+    return request.param
+
+
 @pytest.fixture
-def wire(tmp_path, request):
-    made = Wire(tmp_path, getattr(request, "param", 2))
-    yield made
-    made.context.destroy(linger=0)
-    for transport in made.transports.values():
-        transport.close()
+def wire(tmp_path, medium, request):
+    Network.create(folder := RunFolder(tmp_path), "plan", dict.fromkeys("abc", Address()))
+    with on_one_host(folder) if medium == "ipc" else nullcontext():
+        made = Wire(folder, getattr(request, "param", 2))
+        assert bool(made.network.ipc) == (medium == "ipc")
+        yield made
+        made.context.destroy(linger=0)
+        for transport in made.transports.values():
+            transport.close()
+
+
+def frame_of(message):
+    return next(encode(message, "run"))
 
 
 def model(value, round=1, size=300):
@@ -77,11 +109,11 @@ def value_from_b(wire):
 
 
 def test_without_a_key_of_the_run_nothing_gets_in_or_out(wire):
-    senders = [wire.to_a(zmq.curve_keypair()[1]), wire.to_a(None)]
-    readers = [wire.to_a(secret, zmq.PULL) for secret in (None, wire.keys["c"])]
+    senders = [wire.to_a("stranger"), wire.to_a(None)]
+    readers = [wire.to_a(id, zmq.PULL) for id in (None, "c")]
     for sender in senders:
         with suppress(zmq.Again):
-            sender.send(encode(model(666), "run")[0], zmq.DONTWAIT)
+            sender.send(frame_of(model(666)), zmq.DONTWAIT)
     wire.event_at_a("not a key of this run")
     wire.a.send(["b"], model(2))
     wire.b.send(["a"], model(1))
@@ -90,13 +122,27 @@ def test_without_a_key_of_the_run_nothing_gets_in_or_out(wire):
 
 
 def test_a_sender_is_who_its_key_says(wire):
-    sender = wire.to_a(wire.keys["c"])
-    sender.send(encode(model(666), "run")[0])
+    sender = wire.to_a("c")
+    sender.send(frame_of(model(666)))
     assert wire.event_at_a("not in contact").peer == "c"
     wire.b.send(["a"], model(1))
     assert value_from_b(wire) == 1
 
 
+@ipc_only
+def test_no_password_that_a_participant_knows_gives_it_anothers_name(wire):
+    known = [Ipc(wire.network.ipc, 2)._password(peer).decode() for peer in range(3)]
+    attempts = [*(("1", password) for password in known), ("-2", known[0]), ("3", known[0]), ("b", known[0])]
+    for name, password in attempts:
+        sender = wire.to_a("c", plain_username=name, plain_password=password)
+        with suppress(zmq.Again):
+            sender.send(frame_of(model(666)), zmq.DONTWAIT)
+    wait_until(lambda: wire.a._sockets.unknown_keys >= len(attempts))
+    wire.b.send(["a"], model(1))
+    assert value_from_b(wire) == 1
+
+
+@tcp_only
 def test_a_listener_with_another_key_reads_nothing(wire):
     wire.a.send(["c"], model(1))  # c's address is where b listens
     time.sleep(0.5)
@@ -105,6 +151,7 @@ def test_a_listener_with_another_key_reads_nothing(wire):
     assert wire.b.collect(["a"])["a"].message.state["w"][0] == 2
 
 
+@tcp_only
 def test_keys_are_private_and_checked(wire):
     assert os.name == "nt" or stat.S_IMODE(wire.folder.key("a").stat().st_mode) == 0o600
     wire.folder.key("a").write_bytes(wire.keys["c"])
@@ -112,16 +159,17 @@ def test_keys_are_private_and_checked(wire):
         wire.network.secret_key(wire.folder, "a")
 
 
+@tcp_only
 def test_a_port_in_use_fails_at_once_by_name(wire):
     with pytest.raises(RunError, match=f"port {wire.network.addresses['a'].port}: Address already in use"):
         Sockets("a", wire.keys["a"], wire.network, LIMIT)
 
 
 def test_junk_is_recorded_and_the_receiver_goes_on(wire):
-    sender = wire.to_a(wire.keys["b"])
+    sender = wire.to_a("b")
     sender.send_multipart([b"two", b"parts"])
     wire.event_at_a("malformed")
-    sender.send(encode(model(666, round=0), "run")[0])
+    sender.send(frame_of(model(666, round=0)))
     wire.event_at_a("wrong round")
     sender.send(bytes(2 * CHUNK))
     wire.b.send(["a"], model(1, size=5_000_000))
@@ -129,13 +177,13 @@ def test_junk_is_recorded_and_the_receiver_goes_on(wire):
 
 
 FLOOD = """
-import os, sys, zmq
-port, server, secret, size = sys.argv[1:]
+import json, os, sys, zmq
+endpoint, options, size = sys.argv[1:]
 sender = zmq.Context().socket(zmq.PUSH)
-sender.curve_secretkey, sender.curve_serverkey = secret.encode(), server.encode()
-sender.curve_publickey = zmq.curve_public(secret.encode())
+for option, value in json.loads(options).items():
+    setattr(sender, option, value.encode())
 cuts = sender.get_monitor_socket(zmq.EVENT_DISCONNECTED)
-sender.connect(f"tcp://127.0.0.1:{port}")
+sender.connect(endpoint)
 frame = zmq.Frame(bytes(int(size)))
 for _ in range(2000):
     sender.send(frame, zmq.SNDMORE)
@@ -144,18 +192,22 @@ os._exit(0 if cuts.poll(40_000) else 1)
 """
 
 
-@pytest.fixture(params=sorted({False, sockets.METERED}), ids=lambda on: "linux" if on else "portable")
+@pytest.fixture
 def metered(request, monkeypatch):
     monkeypatch.setattr(sockets, "METERED", request.param)
     monkeypatch.setattr(portable_flood_guard, "GROWTH", 50 * 2**20)
     return request.param
 
 
+@pytest.mark.parametrize(
+    ("medium", "metered"),
+    [(medium, False) for medium in MEDIA] + [("tcp", True)] * sockets.METERED,
+    indirect=True,
+)
 def test_a_gigabyte_of_frames_costs_bounded_memory(metered, wire):
     process = psutil.Process()
     before = peak = process.memory_info().rss
-    port, key = wire.network.addresses["a"].port, wire.network.public_keys["a"]
-    command = [sys.executable, "-c", FLOOD, str(port), key, wire.keys["c"].decode(), str(CHUNK)]
+    command = [sys.executable, "-c", FLOOD, wire.endpoint, json.dumps(wire.credentials("c")), str(CHUNK)]
     with subprocess.Popen(command) as flood:
 
         def was_cut():
@@ -174,7 +226,7 @@ def test_a_gigabyte_of_frames_costs_bounded_memory(metered, wire):
 @pytest.mark.parametrize("metered", [False], indirect=True)
 @pytest.mark.parametrize("wire", [0.5], indirect=True)
 def test_the_flood_guard_cuts_silent_connections_only_while_memory_is_high(metered, wire):
-    cuts = wire.to_a(wire.keys["c"]).get_monitor_socket(zmq.EVENT_DISCONNECTED)
+    cuts = wire.to_a("c").get_monitor_socket(zmq.EVENT_DISCONNECTED)
     assert not cuts.poll(800)
     wire.b.send(["a"], model(1))
     assert value_from_b(wire) == 1
@@ -186,14 +238,27 @@ def test_the_flood_guard_cuts_silent_connections_only_while_memory_is_high(meter
     assert value_from_b(wire) == 2
 
 
-def test_a_model_lost_with_its_connection_is_sent_again(wire):
+@ipc_only
+def test_growing_memory_renews_the_connections_that_a_listener_could_flood(wire):
+    wire.a.send(["b"], model(1))
+    assert wire.b.collect(["a"])
+    sockets = wire.a._sockets
+    with wire.a._lock:
+        push = sockets._pushes["b"]
+        sockets._guard._first = sockets._guard._lowest = -(2**30)
+    wait_until(lambda: push.closed)
+    for transport in (wire.a, wire.b):
+        transport.begin(2)
+    wire.a.send(["b"], model(2, round=2))
+    assert wire.b.collect(["a"])["a"].message.state["w"][0] == 2
+
+
+@pytest.mark.parametrize("metered", [False], indirect=True)
+def test_a_model_lost_with_its_connection_is_sent_again(metered, wire):
     wire.b.send(["a"], model(1, size=15_000_000))
-    port = wire.network.addresses["a"].port
-    (accepted,) = wait_until(
-        lambda: [c for c in psutil.Process().net_connections() if c.raddr and c.laddr.port == port]
-    )
+    (accepted,) = wait_until(lambda: wire.a._sockets._guard._heard)
     time.sleep(0.1)
-    with wire.a._lock, socket.fromfd(accepted.fd, socket.AF_INET, socket.SOCK_STREAM) as connection:
+    with wire.a._lock, socket.fromfd(accepted, socket.AF_INET, socket.SOCK_STREAM) as connection:
         connection.shutdown(socket.SHUT_RDWR)
     assert value_from_b(wire) == 1
     assert not [event for event in wire.a.events() if event.kind == "missed"]

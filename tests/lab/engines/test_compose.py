@@ -195,7 +195,7 @@ def test_a_name_that_is_slow_to_resolve_holds_up_nobody_and_is_tried_again(tmp_p
     addresses = {"a": Address(), "b": Address(), "late": Address(host="node-late", bind="127.0.0.1")}
     network = Network.create(folder, "", addresses)
     ends = {id: Sockets(id, network.secret_key(folder, id), network, 1000) for id in addresses}
-    ends["a"].network = network.with_ports({id: end.port for id, end in ends.items()})
+    ends["a"].learn_ports(network.with_ports({id: end.port for id, end in ends.items()}))
 
     def arrives(peer):
         ends["a"].send(peer, [b"hello"])

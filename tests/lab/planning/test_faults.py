@@ -115,13 +115,16 @@ def test_kill_everything_and_resume(run, engine, tmp_path, scenario):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("how", ["ctrl-c", "kill the launcher", "close the terminal"])
-def test_no_process_and_no_key_is_left_behind(tmp_path, how):
-    with launch(tmp_path / "out", PACED | {"rounds": 100_000}) as launcher:
+@pytest.mark.parametrize(
+    ("how", "transport"), [("ctrl-c", "tcp"), ("kill the launcher", "auto"), ("close the terminal", "auto")]
+)
+def test_no_process_and_no_key_is_left_behind(tmp_path, how, transport):
+    with launch(tmp_path / "out", PACED | {"rounds": 100_000, "transport": transport}) as launcher:
         wait_until(lambda: reached(tmp_path / "out") > 3)
         family = psutil.Process(launcher.pid).children(recursive=True)
         assert len(family) == 5
         addresses = {c.laddr.ip for process in family for c in process.net_connections()}
+        sockets = json.loads((tmp_path / "out/plan/network.json").read_text())["ipc"]
         assert len([*tmp_path.rglob("secret.key")]) == 4
         family[-1].suspend()
         if how == "kill the launcher":
@@ -130,7 +133,7 @@ def test_no_process_and_no_key_is_left_behind(tmp_path, how):
             os.killpg(launcher.pid, signal.SIGINT if how == "ctrl-c" else signal.SIGHUP)
         status = launcher.wait()
     wait_until(lambda: all_gone(family), 60)
-    assert addresses == {"127.0.0.1"}
+    assert addresses == {"127.0.0.1"} if transport == "tcp" else not (addresses or os.path.exists(sockets))
     assert not [*tmp_path.rglob("secret.key")]
     assert json.loads((tmp_path / "out/summary.json").read_text())["status"] == "interrupted"
     stored = waflnet.load(tmp_path / "out")
@@ -207,7 +210,8 @@ def test_a_killed_node_is_taken_back_when_started_by_hand(engine, tmp_path):
             process.suspend()
         try:
             node = Command("node", folder, "--id", "2")
-            wait_until(lambda: any(c.raddr for c in psutil.Process(node.pid).net_connections()))
+            connections = psutil.Process(node.pid).net_connections
+            wait_until(lambda: len({c.laddr for c in connections("unix")}) == 2)  # its own, and outgoing ones
         finally:
             for process in everybody:
                 process.resume()
