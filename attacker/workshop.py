@@ -16,6 +16,7 @@ from waflnet.core.layout import State
 from waflnet.core.models import build_model, load_weights
 from waflnet.core.plugins.registry import Spec
 from waflnet.core.scenario import Scenario, Training
+from waflnet.core.scenario.specs import plugins_of
 from waflnet.core.seeds import derive, rng
 from waflnet.core.storage.checkpoint import load_tensors
 from waflnet.core.tasks.registry import build_task
@@ -80,7 +81,9 @@ class Workshop:
         start = trainer.vector()
         content = Dataset(samples.source, samples.y, samples.rows, start.numpy(), form=samples.form).digest
         # A user's forward can change without a trace in the weights, so only known code is cached.
-        known = ":" not in self.scenario.model.kind + training.optimizer.kind + task.kind
+        known = {self.scenario.model.kind, training.optimizer.kind, task.kind}.isdisjoint(
+            plugins_of(self.scenario)
+        )
         settings = [section.model_dump() for section in (self.scenario.model, training, task)]
         path = cache_folder() / "poison" / f"{derive(content, settings, epochs, torch.__version__):x}.pt"
         if known:

@@ -10,7 +10,7 @@ def test_a_built_in_class_with_open_options_has_those_of_its_base_class():
     assert ATTACKS.defaults("neurotoxin") == ATTACKS.defaults("backdoor") | {"avoid": 0.05}
     attack = build_attack(Spec(kind="neurotoxin", size="3", avoid=0.1))
     assert (attack.size, attack.avoid) == (3, 0.1)
-    with pytest.raises(InputError, match="no option 'sise'.*size"):
+    with pytest.raises(InputError, match=r"no option 'sise'.*size"):
         build_attack(Spec(kind="neurotoxin", sise=3))
 
 
