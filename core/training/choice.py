@@ -11,6 +11,7 @@ from waflnet.core.tasks import Classification, Task
 from waflnet.core.training.optimizers import optimizer_options
 from waflnet.core.training.settings import Hyperparameters, StepChoice
 from waflnet.core.training.structure import linear_stack, weight_and_bias
+from waflnet.core.training.swaps import has_convolutions
 
 #: Skipping zeros beats a dense product below this share of non-zero inputs, while the first layer's
 #: weights fit the cache. `benchmarks/steps.py` measures both.
@@ -21,6 +22,12 @@ SPARSE_WEIGHTS = 260_000
 def choose_step(
     module: nn.Module, training: Training, samples: Samples, task: Task | None = None
 ) -> StepChoice:
+    choice = _for_layers(module, training, samples, task)
+    choice.convolutions = training.step != "autograd" and has_convolutions(module)
+    return choice
+
+
+def _for_layers(module: nn.Module, training: Training, samples: Samples, task: Task | None) -> StepChoice:
     plain = all(p.dtype == torch.float32 and p.is_contiguous() for p in module.parameters())
     own_loop = task is not None and task.overrides("train")  # it gets a real `torch.optim.Optimizer`
     if training.step == "autograd" or own_loop or not plain or not (fused := _fused(training)):

@@ -24,5 +24,7 @@ class StepChoice(BaseModel):
     #: The Linear layers for the accelerated step, or none for autograd.
     layers: list[str] = []
     sparse: bool = False
+    #: Convolutions, and the pooling that follows them, run by equal, faster operations.
+    convolutions: bool = False
     #: DP-SGD clips a whole batch at once, and not one sample after the other.
     ghost: bool = False

@@ -4,16 +4,13 @@ A trace shows one path through `forward`. It stands for all only if the code can
 and no state, so the code is first checked to name nothing but layers, ReLUs, reshapes and constants.
 """
 
-import builtins
-import dis
-import inspect
 import math
-from itertools import pairwise
-from types import CodeType, FunctionType
 from typing import Any
 
 import torch
 from torch import fx, nn
+
+from waflnet.core.training.purity import Vocabulary, has_hooks
 
 RELUS = (torch.relu, torch.relu_, nn.functional.relu, "relu", "relu_", nn.ReLU)
 RESHAPES = (torch.flatten, torch.reshape, "flatten", "view", "reshape", "contiguous", nn.Flatten)
@@ -21,6 +18,7 @@ LAYERS = (nn.Linear, nn.ReLU, nn.Flatten, nn.Identity, nn.Sequential, nn.ModuleL
 #: The attributes and the values that a `forward` may name.
 WORDS = {*RELUS, *RESHAPES, "size", "shape", "in_features", "children", "values", "nn", "functional"}
 VALUES = (*RELUS, *RESHAPES, torch, nn, nn.functional, len, range, enumerate, zip, list)
+VOCABULARY = Vocabulary(WORDS, lambda value: any(value is known for known in VALUES))
 
 
 def weight_and_bias(layer: str) -> tuple[str, str]:
@@ -48,48 +46,14 @@ def linear_stack(module: nn.Module, shape: tuple[int, ...]) -> list[str] | None:
 
 def _is_plain(part: nn.Module) -> bool:
     kind, own = type(part), list(part.parameters(recurse=False))
-    hooks = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-    if any(getattr(part, name) for name in hooks) or "forward" in vars(part):
+    if has_hooks(part) or "forward" in vars(part):
         return False
     if any(p.dtype != torch.float32 or not p.requires_grad or p._backward_hooks for p in own):
         return False
     if own:
         return kind is nn.Linear and len(own) == 2
-    usual = ("__call__", "__getattr__", "train", "eval", "children")
-    return kind in LAYERS or (
-        all(getattr(kind, name) is getattr(nn.Module, name) for name in usual)
-        and (kind.forward is nn.Sequential.forward or _is_pure(kind.forward, part))
-    )
-
-
-def _is_pure(value: Any, part: nn.Module, callers: tuple[object, ...] = ()) -> bool:
-    """Whether it is a constant, one of `VALUES`, or a function that names nothing but such and layers."""
-    if isinstance(value, tuple):
-        return all(_is_pure(each, part, callers) for each in value)
-    if isinstance(value, int | float | str | None) or any(value is known for known in VALUES):
-        return True
-    if not isinstance(value, FunctionType) or value.__closure__ or value in callers:
-        return False
-    named = [value.__defaults__, *(value.__kwdefaults__ or {}).values()]
-    layers = {name for each in part.modules() for name in each._modules}
-    codes, own = [value.__code__], value.__code__.co_varnames[:1]
-    for code in codes:
-        codes += [each for each in code.co_consts if isinstance(each, CodeType)]
-        if code.co_exceptiontable:  # it could catch the tracer's complaint about a branch
-            return False
-        for last, step in pairwise(dis.get_instructions(code)):
-            name = step.argval
-            if step.opname.startswith(("STORE", "DELETE", "IMPORT")) and "FAST" not in step.opname:
-                return False
-            if step.opname == "LOAD_GLOBAL":
-                named.append(value.__globals__.get(name, vars(builtins).get(name)))
-            elif step.opcode in dis.hasname:
-                on_self = "FAST" in last.opname and last.argrepr.rpartition(" ")[2] in own
-                if on_self and name not in (*part._modules, "children"):
-                    named.append(inspect.getattr_static(part, name, ...))
-                elif not on_self and name not in WORDS and (name not in layers or hasattr(torch, name)):
-                    return False
-    return _is_pure(tuple(named), part, (*callers, value))
+    usual = all(getattr(kind, name) is getattr(nn.Module, name) for name in ("train", "eval", "children"))
+    return kind in LAYERS or (usual and VOCABULARY.covers(part))
 
 
 def _trace(module: nn.Module) -> list[str] | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from torch import nn
@@ -15,7 +16,16 @@ Swaps = dict[nn.Module, Callable[..., Any]]
 def find_swaps(module: nn.Module, choice: StepChoice) -> Swaps:
     """Those that the plan has chosen, for a model on the CPU."""
     swaps: Swaps = {}
+    if choice.convolutions:
+        from waflnet.core.training.convolution.rewriting import forward
+
+        # Where a model must run as written, its blocks may still qualify.
+        swaps |= {part: partial(forward, part) for part in module.modules() if has_convolutions(part)}
     return swaps
+
+
+def has_convolutions(module: nn.Module) -> bool:
+    return any(isinstance(part, nn.Conv2d) for child in module.children() for part in child.modules())
 
 
 @contextmanager

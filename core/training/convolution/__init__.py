@@ -1,0 +1,1 @@
+"""Runs a model's convolutions by equal, faster operations."""

@@ -1,0 +1,76 @@
+"""The tables that tell the kernels where a convolution and its pooling read."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from waflnet.core.data.store import Array
+from waflnet.core.training.convolution.kernels import TILE, WIDE
+
+Pair = tuple[int, int]
+#: The kernels read all weights for each image, and the image for each channel, so both must fit the cache.
+MOST_WEIGHTS, MOST_VALUES = 160_000, 200_000
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Offsets count the values of one padded image whose channels are last.
+
+    A pixel is a position in the convolution's output, and its patch is the part of the image that it sees.
+    """
+
+    #: The padded image's size, the offset of the image in it, the length of its lines, and the pixels.
+    frame: tuple[int, int, int, int]
+    #: Where each pixel's patch starts, and from there, the offset of each of its values.
+    corners: Array
+    taps: Array
+    #: The offsets of vectors that cover a patch, and how many values they hold for each of its lines.
+    pieces: Array
+    run: int
+    #: The pixels of each pooling window, the most windows that share a pixel, and the output's size.
+    windows: Array
+    overlap: int
+    size: Pair
+    #: The output channels that are computed at once.
+    lanes: int
+
+
+@lru_cache(256)
+def geometry(
+    image: Pair, weight: tuple[int, ...], stride: Pair, padding: Pair, pool: tuple[Pair, Pair, Pair]
+) -> Geometry | None:
+    """`pool` is its size, stride and padding. None leaves the work, and any complaint, to torch."""
+    outputs, inputs, *kernel = weight
+    if min(*image, *weight, *stride, *pool[0], *pool[1]) < 1 or min(*padding, *pool[2]) < 0:
+        return None
+    height, width = (size + 2 * pad for size, pad in zip(image, padding, strict=True))
+    if np.prod(weight) > MOST_WEIGHTS or height * width * max(inputs, outputs) > MOST_VALUES:
+        return None
+    ys, xs = (np.arange(0, n - k + 1, s) for n, k, s in zip((height, width), kernel, stride, strict=True))
+    down, across = (_windows(len(axis), *each) for axis, *each in zip((ys, xs), *pool, strict=True))
+    if not (down.size and across.size):
+        return None
+    line, run = width * inputs, kernel[1] * inputs
+    corners, lines = np.add.outer(ys * line, xs * inputs).ravel(), np.arange(kernel[0]) * line
+    vector = 8 if run <= 8 else 16
+    windows = (down[:, None, :, None] * len(xs) + across[:, None]).reshape(len(down) * len(across), -1)
+    return Geometry(
+        frame=(height * line, padding[0] * line + padding[1] * inputs, line, len(corners)),
+        corners=np.pad(corners, (0, -len(corners) % TILE)),
+        taps=np.add.outer(lines, np.arange(run)).ravel(),
+        pieces=np.add.outer(lines, np.arange(0, run, vector)).ravel(),
+        run=run + -run % vector,
+        windows=windows,
+        overlap=int(np.bincount(windows.ravel()).max()),
+        size=(len(down), len(across)),
+        lanes=8 if outputs <= 8 else 32 if WIDE and (outputs - 1) % 32 >= 16 else 16,
+    )
+
+
+def _windows(length: int, size: int, stride: int, padding: int) -> Array:
+    """Along one axis. The nearest pixel stands in for the padding, which never is the largest."""
+    starts = np.arange(
+        -padding, length + padding - size + 1 if length and 2 * padding <= size else -padding, stride
+    )
+    return np.add.outer(starts, np.arange(size)).clip(0, length - 1)
