@@ -45,6 +45,8 @@ def _load_kinds(plan: Plan) -> None:
     """The built-in ones. A user's code runs in participants alone."""
     if not plan.step.fused:
         import_module("torch._dynamo")  # every torch optimizer imports it
+    if plan.step.convolutions:
+        import_module("waflnet.core.training.convolution.rewriting")
     if ":" not in plan.scenario.model.kind:
         MODELS.find(plan.scenario.model.kind)
     if ":" not in plan.scenario.task.kind:
