@@ -5,6 +5,7 @@ import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 from shlex import quote
@@ -16,8 +17,10 @@ from waflnet.core.scenario import Scenario
 from waflnet.core.scenario.reading import Overrides, parse_scenario, read_scenario
 from waflnet.core.storage.folder import RunFolder
 from waflnet.engines.display import Display
+from waflnet.engines.preparation import prepare, quick_imports
 from waflnet.engines.registry import open_engine
 from waflnet.planning.options import takes_option
+from waflnet.report.ahead import load_ahead
 from waflnet.view.watching import watcher
 
 if TYPE_CHECKING:
@@ -50,12 +53,11 @@ def run(
     require_unused(out)
     watching = watcher(view, stream, display)
     with _engine(engine, parsed) as opened:
-        from waflnet.planning.planner import prepare_run
-
         with _in_file(scenario):
-            made = prepare_run(parsed, display.say)
+            own = None if opened is engine else opened
+            write = prepare(parsed, own, display.say, partial(load_ahead, report, quiet))
         name = Path(scenario).stem if isinstance(scenario, str | Path) else "run"
-        with claim(out, name) as folder, watching(plan := made.write(folder)):
+        with claim(out, name) as folder, watching(plan := write(folder)):
             return play(plan, opened, display, report)
 
 
@@ -90,7 +92,8 @@ def resume(
             prepare_run(scenario, display.say).write(folder)
     scenario = with_edits(Plan.open(folder), overrides, rounds).scenario
     with _locked(folder), _engine(engine, scenario) as opened:
-        from waflnet.planning import resume as resuming
+        with quick_imports():
+            from waflnet.planning import resume as resuming
 
         plan = with_edits(Plan.open(folder), overrides, rounds)  # as the last holder of the lock left it
         if rounds in (None, plan.rounds) and resuming.is_finished(plan):
@@ -127,9 +130,10 @@ def branch(
     parsed = scenario_of(source, overrides) if scenario is None else scenario_from(scenario, overrides)
     require_unused(out)
     with _engine(engine, parsed) as opened:
-        from waflnet.planning import resume as resuming
-        from waflnet.planning.inheritance import inherit_metrics, inherit_options
-        from waflnet.planning.planner import prepare_run
+        with quick_imports():
+            from waflnet.planning import resume as resuming
+            from waflnet.planning.inheritance import inherit_metrics, inherit_options
+            from waflnet.planning.planner import prepare_run
 
         with _in_file(scenario):
             inherit_metrics(source.scenario, parsed)
@@ -197,10 +201,8 @@ def play(
     from waflnet.analysis.outcome import outcome
     from waflnet.engines.launcher import launch, launch_control
     from waflnet.report import discard, write_report
-    from waflnet.report.library import chart_library
 
-    if report:  # the first time, that takes seconds, which pass while the run goes on
-        threading.Thread(target=chart_library).start()
+    (loading := threading.Thread(target=load_ahead, args=(report, display.quiet, plan))).start()
     if engine and not finished:
         discard(plan.folder.path)
         launch(plan, engine, display)
@@ -211,6 +213,7 @@ def play(
         collect(plan)
         if engine:
             launch_control(plan, engine, display)
+    loading.join()
     result = load(plan.folder.path)
     if report:
         try:
@@ -218,7 +221,8 @@ def play(
         except Exception as error:
             retry = f"The run is safe. To try again: waflnet report {quote(str(result.path))}"
             warnings.warn(f"no report ({type(error).__name__}: {error}). {retry}", stacklevel=3)
-    display.say(outcome(result))
+    if not display.quiet:
+        display.say(outcome(result))
     if not result.complete:
         state = "without its control run" if result.status == "finished" else result.status
         warnings.warn(f"{result.path} is {state}: see its summary", DegradedRun, stacklevel=3)

@@ -9,7 +9,10 @@ from pathlib import Path
 
 CONTEXT = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
 CONTEXT.set_forkserver_preload(
-    [f"waflnet.{name}" for name in ("cli", "core.training.stack", "engines.roles", "planning.planner")]
+    [
+        f"waflnet.{name}"
+        for name in ("cli.commands", "core.training.stack", "engines.roles", "planning.planner")
+    ]
 )
 
 

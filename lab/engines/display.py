@@ -16,6 +16,7 @@ _bars: set[Progress] = set()
 
 class Display:
     def __init__(self, quiet: bool = False) -> None:
+        self.quiet = quiet
         self._console = Console(
             file=sys.stdout, quiet=quiet, markup=False, emoji=False, highlight=False, soft_wrap=True
         )

@@ -15,7 +15,6 @@ from waflnet.core.files import exclusive
 from waflnet.core.plugins.loader import kept_code
 from waflnet.core.runtime.plan import Plan
 from waflnet.core.transport.network import forget_keys
-from waflnet.engines.control import SharingMonitor, ready_control
 from waflnet.engines.display import Display
 from waflnet.engines.monitor import Engine, Monitor
 
@@ -24,7 +23,11 @@ def launch(plan: Plan, engine: Engine, display: Display) -> None:
     counts = [counted(len(plan.nodes), "node"), *["the server"] * bool(plan.scenario.server)]
     counts += [counted(len(plan.scenario.attacker_of), "attacker")] * bool(plan.scenario.attacker_of)
     display.say(f"Running {', '.join(counts)} for {counted(plan.rounds, 'round')} in {plan.folder.path}")
-    monitor = SharingMonitor if plan.scenario.has_control else Monitor
+    monitor = Monitor
+    if plan.scenario.has_control:  # it loads torch
+        from waflnet.engines.control import SharingMonitor
+
+        monitor = SharingMonitor
     _play(plan, engine, monitor(plan, display), plan.folder.path)
     launch_control(plan, engine, display)
 
@@ -33,6 +36,8 @@ def launch_control(plan: Plan, engine: Engine, display: Display) -> None:
     """Plays what is left of the control run, if there is one and the run itself is finished."""
     if not plan.scenario.has_control or json.loads(plan.folder.summary.read_bytes())["status"] != "finished":
         return
+    from waflnet.engines.control import ready_control
+
     place = plan.folder.control.path
     try:
         with exclusive(place / ".lock", f"{place} is in use by another waflnet command", wait=1):

@@ -1,18 +1,21 @@
 """Every participant on this machine, on loopback and free ports."""
 
+import base64
+import pickle
 import queue
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from waflnet.core.errors import RunError
-from waflnet.engines.display import ask
+from waflnet.core.errors import InputError, RunError
 from waflnet.engines.host.channel import FORK_SERVER, Channel, Fields
 
 if TYPE_CHECKING:
     from waflnet.core.runtime.plan import Plan
+    from waflnet.core.scenario import Scenario
     from waflnet.engines.monitor import Monitor
 
 #: So long a debugger keeps its turn during a step, which may be waiting for a peer that wants the prompt.
@@ -24,6 +27,23 @@ class LocalEngine:
 
     def __init__(self) -> None:
         self._start()
+
+    def prepare(self, scenario: "Scenario") -> None:
+        """Has the fork server check a scenario. `answer` follows, and then `write` and `answer` again."""
+        self._server.order(prepare=base64.b64encode(pickle.dumps(scenario)).decode(), path=sys.path)
+
+    def write(self, folder: Path) -> None:
+        self._server.order(write=str(folder))
+
+    def answer(self, say: Callable[[str], None]) -> bool:
+        """Whether that step has succeeded. Raises `InputError` for bad input."""
+        while (report := self._reports.get()) and "say" in report:
+            say(report["say"])
+        if report and "refused" in report:
+            raise InputError(report["refused"])
+        if report is None:
+            self.close()
+        return bool(report and report["ready"])
 
     def launch(self, plan: "Plan", monitor: "Monitor") -> None:
         from waflnet.core.transport.network import Address, Network
@@ -60,6 +80,11 @@ class LocalEngine:
     def close(self) -> None:
         self._server.close()
 
+    def abandon(self) -> None:
+        """Before its first run there is nothing to clean up, so nobody waits for an import to end."""
+        self._server.process.kill()
+        self.close()
+
     def _start(self) -> None:
         self._reports = queue.SimpleQueue[Fields | None]()
         self._server = Channel(FORK_SERVER, self._reports.put)
@@ -73,6 +98,25 @@ class LocalEngine:
                 raise RunError("the fork server ended, and the participants with it")
             return report
         return {}
+
+
+#: Engines that were started before anybody asked for one.
+_early: list[LocalEngine] = []
+
+
+@contextmanager
+def head_start() -> Iterator[None]:
+    """The first `local_engine` inside has been loading torch since the block began."""
+    _early.append(LocalEngine())
+    try:
+        yield
+    finally:
+        while _early:
+            _early.pop().abandon()
+
+
+def local_engine() -> LocalEngine:
+    return _early.pop() if _early else LocalEngine()
 
 
 class Prompts:
@@ -94,5 +138,7 @@ class Prompts:
             if not self._waiting or time.monotonic() < self._until:
                 return
             self._turn = next(iter(self._waiting))
+        from waflnet.engines.display import ask
+
         self._server.order(answer=ask(self._waiting.pop(self._turn)), to=self._turn)
         self._until = time.monotonic() + STEP_SECONDS

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from waflnet.core.errors import InputError
 from waflnet.core.scenario import Scenario
-from waflnet.engines.local import LocalEngine
+from waflnet.engines.local import local_engine
 
 if TYPE_CHECKING:
     from waflnet.engines.monitor import Engine
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 def open_engine(name: str, scenario: Scenario) -> "Engine":
     if name == "local":
-        return LocalEngine()
+        return local_engine()
     if name == "ssh":
         from waflnet.engines.ssh import SshEngine
 

@@ -43,6 +43,12 @@ def _layout(contacts: Topology) -> Array:
     return np.asarray(points * [1, np.clip(0.5 * wide / tall, 1, 2)])
 
 
+def lay_out(contacts: Topology) -> None:
+    """Ahead of the report, which then finds it done."""
+    if not np.isfinite(contacts.tracks(np.zeros(1))).any():
+        _layout(contacts)
+
+
 def _places(timeline: AttackTimeline) -> tuple[Array, bool]:
     """By frame and participant, and whether they are real. The frames are spread evenly over the rounds."""
     contacts, end = timeline.run.plan.contacts, timeline.end

@@ -28,6 +28,11 @@ _TEMPLATES = jinja2.Environment(
 )
 
 
+def load_templates() -> None:
+    for name in _TEMPLATES.list_templates(["html", "css", "js"]):
+        _TEMPLATES.get_template(name)
+
+
 @dataclass
 class Choices:
     """What a reader can choose among, and what is chosen at first. Participants are positions in `ids`."""

@@ -43,7 +43,7 @@ def follow(engine, tmp_path, monkeypatch):
     A block that begins with `# name.ending` is that file. Other YAML is returned, an alternative a line.
     """
     lent = SimpleNamespace(launch=engine.launch, close=lambda: None)
-    monkeypatch.setattr("waflnet.engines.registry.LocalEngine", lambda: lent)
+    monkeypatch.setattr("waflnet.engines.registry.local_engine", lambda: lent)
     monkeypatch.setattr("waflnet.sweeps.scheduler.default_jobs", lambda *_: 1)
     monkeypatch.setattr("waflnet.sweeps.heatmap.draw_heatmap", lambda *_: None)
     monkeypatch.setattr("waflnet.report.figures.write_figures", lambda *_: [])

@@ -10,6 +10,8 @@ from contextlib import suppress
 from typing import Any, BinaryIO
 
 FORK_SERVER = (sys.executable, "-P", "-m", "waflnet.engines.host.fork_server")
+#: Forking a process that has loaded torch is safe on Linux only.
+START = os.environ.get("WAFLNET_START", "fork" if sys.platform == "linux" else "spawn")
 Fields = dict[str, Any]
 #: Is given each report, and None once the program has ended.
 Deliver = Callable[[Fields | None], None]

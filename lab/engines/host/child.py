@@ -40,7 +40,7 @@ class Launch:
 def serve(parts: list[tuple[Launch, str]], pipe: Connection, parent: int) -> None:
     """The first part comes in a list, so that the arguments of the process do not keep its files open."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    _die_with(parent)
+    die_with(parent)
     if sys.platform == "linux":  # a message that arrives does not interrupt another node's training
         with suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
@@ -90,7 +90,7 @@ def _keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 * 2**20)
 
 
-def _die_with(parent: int) -> None:
+def die_with(parent: int) -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # PR_SET_PDEATHSIG works on a stopped process too
         if os.getppid() != parent:

@@ -3,11 +3,14 @@
 When its input closes, because the launcher has ended or was killed, it ends its participants. Since it is
 a program of its own, the user's script is never imported again.
 
-    orders:  {folder, ids, path, no_prompt}  start a run; {prune: round}; {answer, to: id}; {stop: true}
-    reports: those that `Monitor` takes; {debugger: id, text, asks}; {stopped: true}
+    orders:  {folder, ids, path, no_prompt}  start a run; {prune: round}; {answer, to: id}; {stop: true};
+             {prepare: scenario, path} and then {write: folder}, for `planner.py`
+    reports: those that `Monitor` takes; {debugger: id, text, asks}; {stopped: true};
+             those of `planner.py`, and {ready: false} when it has ended
 """
 
 import gc
+import multiprocessing
 import os
 import queue
 import signal
@@ -42,6 +45,7 @@ class ForkServer:
         self._orders = queue.SimpleQueue[Fields]()
         #: That of the latest run.
         self._folder: RunFolder | None = None
+        self._from_launcher, self._to_planner = multiprocessing.Pipe(duplex=False)
         threading.Thread(target=self._read_orders, args=(lines,), daemon=True).start()
 
     def serve(self) -> None:
@@ -49,11 +53,14 @@ class ForkServer:
         from waflnet.engines.host.preload import preload
         from waflnet.engines.host.process_pool import ProcessPool
 
-        preload()
+        if self._orders.empty():
+            preload()
         pool = ProcessPool()
         with suppress(OSError):  # nobody reads the reports any more
             while "exit" not in (order := self._orders.get()):
-                if "folder" in order:
+                if "prepare" in order:
+                    self._plan(order)
+                elif "folder" in order:
                     self._run(order, pool)
         try:
             pool.close()
@@ -61,6 +68,18 @@ class ForkServer:
                 _close_abandoned(self._folder)
         finally:
             os._exit(0)
+
+    def _plan(self, order: Fields) -> None:
+        """Meanwhile, this process loads the compiled kernels."""
+        from waflnet.engines.host.planner import plan_run
+        from waflnet.engines.host.preload import preload
+
+        server = os.getpid()
+        if not (planner := os.fork()):
+            plan_run(order, self._from_launcher, self._report, server)
+        preload()
+        os.waitpid(planner, 0)
+        self._report(ready=False)
 
     def _run(self, order: Fields, pool: "ProcessPool") -> None:
         from waflnet.core.runtime.plan import Plan
@@ -97,7 +116,9 @@ class ForkServer:
 
     def _read_orders(self, lines: Iterable[bytes]) -> None:
         for order in decode(lines):
-            if "folder" in order:
+            if "write" in order:
+                self._to_planner.send(order["write"])
+            elif "folder" in order:
                 self._folder = RunFolder(Path(order["folder"]))
             self._orders.put(order)
         if not self._folder:  # nobody need wait for torch to load

@@ -2,8 +2,6 @@
 
 import gc
 import io
-import os
-import sys
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
@@ -23,10 +21,8 @@ from waflnet.core.scenario.specs import specs_of
 from waflnet.core.tasks.registry import build_task
 from waflnet.core.training.step import use_threads
 from waflnet.core.training.trainer import Trainer
+from waflnet.engines.host.channel import START
 from waflnet.planning.registries import registry_at
-
-#: Forking a process that has loaded torch is safe on Linux only.
-START = os.environ.get("WAFLNET_START", "fork" if sys.platform == "linux" else "spawn")
 
 
 def preload(plan: Plan | None = None) -> None:

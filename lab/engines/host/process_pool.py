@@ -19,9 +19,9 @@ from waflnet.core.files import allow_open_files
 from waflnet.core.runtime.plan import Plan
 from waflnet.core.scenario.specs import plugins_of
 from waflnet.core.transport.network import Network, on_one_host
-from waflnet.engines.host.channel import Fields
+from waflnet.engines.host.channel import START, Fields
 from waflnet.engines.host.child import Launch, serve
-from waflnet.engines.host.preload import START, preload
+from waflnet.engines.host.preload import preload
 
 #: Before Python 3.13, Windows waits on at most 63 pipes at once.
 WAIT_AT_ONCE = 60
