@@ -57,25 +57,32 @@ def idle(trace: str) -> None:
     print(f"{seconds:.1f} s in all, with {training:.1f} CPU-seconds of training and {len(rows):,} records")
 
 
-def planning() -> None:
+def on_a_trace(contacts: int, file: Path) -> dict[str, Any]:
     """The number of nodes and the density of contacts stay, and the trace gets longer."""
-    for count in (10_000, 100_000, 1_000_000):
-        random, end = np.random.default_rng(1), count // 5
-        a, start = random.integers(500, size=count), np.sort(random.uniform(0, end, count))
-        rows = [a, (a + random.integers(1, 500, count)) % 500, start, start + random.exponential(20, count)]
+    random, end = np.random.default_rng(1), contacts // 5
+    a, start = random.integers(500, size=contacts), np.sort(random.uniform(0, end, contacts))
+    rows = [a, (a + random.integers(1, 500, contacts)) % 500, start, start + random.exponential(20, contacts)]
+    np.savetxt(file, np.transpose(rows), "%d,%d,%.3f,%.3f", header="a,b,start,end", comments="")
+    return {
+        "topology": {"file": file},
+        "rounds": end // 20,
+        "data": {"partition": "iid"},
+        "links": {"bandwidth": 1},
+        "clock": {"mode": "async", "train_seconds": 60},
+    }
+
+
+def plan(scenario: dict[str, Any]) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        prepare_run(scenario_from(scenario)).write(RunFolder(Path(folder, "run")))
+
+
+def planning() -> None:
+    for contacts in (10_000, 100_000, 1_000_000):
         with tempfile.TemporaryDirectory() as folder:
-            trace = Path(folder, "trace.csv")
-            np.savetxt(trace, np.transpose(rows), "%d,%d,%.3f,%.3f", header="a,b,start,end", comments="")
-            scenario = {
-                "topology": {"file": trace},
-                "rounds": end // 20,
-                "data": {"partition": "iid"},
-                "links": {"bandwidth": 1},
-                "clock": {"mode": "async", "train_seconds": 60},
-            }
-            began = time.process_time()
-            prepare_run(scenario_from(scenario)).write(RunFolder(Path(folder, "run")))
-            print(f"{count:,} contacts: {time.process_time() - began:.1f} CPU-seconds", flush=True)
+            scenario, began = on_a_trace(contacts, Path(folder, "trace.csv")), time.process_time()
+            plan(scenario)
+            print(f"{contacts:,} contacts: {time.process_time() - began:.1f} CPU-seconds", flush=True)
 
 
 if __name__ == "__main__":

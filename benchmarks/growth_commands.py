@@ -42,7 +42,7 @@ def warm_engine() -> LocalEngine:
 
 
 def calls(nodes: int, rounds: int, hidden: int) -> Jobs:
-    """On a warm fork server. `resume` and `branch` add one round, and a sweep has two cells of two rounds."""
+    """On a warm fork server. `resume` and `branch` add one round."""
     file, longer = write_scenario(nodes, rounds, hidden), count(rounds + 1)
     quiet: dict[str, Any] = {"engine": warm_engine(), "quiet": True}
     stored = cache(lambda: waflnet.run(file, next(NEW), **quiet, report=False).path)
@@ -58,10 +58,6 @@ def calls(nodes: int, rounds: int, hidden: int) -> Jobs:
     more = [f"rounds={rounds + 1}"]
     yield "branch", lambda: waflnet.branch(run.path, next(NEW), overrides=more, **quiet, report=False)
     yield "resume", lambda: waflnet.resume(run.path, rounds=next(longer), **quiet, report=False)
-    sweep = partial(
-        waflnet.sweep, file, {"gossip.rate": [0.1, 0.2]}, "sweep", overrides=["rounds=2"], **quiet
-    )
-    yield "sweep", sweep
     yield "compose", partial(write_compose, file, Path("compose.yml"))
     yield "bundles", lambda: write_bundles(file, next(NEW), quiet=True)
 
@@ -78,11 +74,15 @@ def commands(nodes: int) -> Jobs:
 
     file = write_scenario(nodes, 4)
     Path("ring.edgelist").write_text("".join(f"{node} {(node + 1) % nodes}\n" for node in range(nodes)))
-    yield "a structural error", partial(command, f"run {file} --set round=1", 2)
-    for line in (
-        *("--help", "--version", "list", "list krum", "schema", "topology ring.edgelist"),
-        *(f"topology {file}", f"topology {file} --draw ring.png", f"compose {file}"),
+    Path("flows.csv").write_text("a,b,label\n" + "".join(f"{n % 7},{n % 13},{n % 2}\n" for n in range(500 * nodes)))
+    features = "--set data=flows.csv --set clock.mode=async --set compression=top-k --set control=true"
+    lines = [
+        *("topology ring.edgelist", f"topology {file} --draw ring.png", f"compose {file}"),
         *(f"deploy {file} --bundles bundles", f"run {file} --out run --no-report", "report run"),
-        "resume run --no-report",
-    ):
+        *(f"run {file} --out more {features}", f"sweep {file} --grid gossip.rate=0.1,0.5 --out sweep"),
+    ]
+    if nodes < 10:  # these do not depend on the size
+        yield "a structural error", partial(command, f"run {file} --set round=1", 2)
+        lines = ["--help", "list", "schema", *lines]
+    for line in lines:
         yield line, partial(command, line)

@@ -126,9 +126,10 @@ def topologies(nodes: int, rounds: int) -> Jobs:
 
 def files(contacts: int) -> Jobs:
     """Reading each format, then converting, describing and drawing a trace of 50 nodes."""
-    for name, text in traces.files(contacts):
+    others = (*traces.graph_files(contacts), *traces.position_files(contacts, traces.NODES))
+    for name, text in (*traces.files(contacts), *others):
         Path(name).write_text(text)
-        yield f"read {name}", partial(read_file, Path(name))
+        yield f"read {name}", partial(read_file, Path(name), range=50)
     walks = np.random.default_rng(0).uniform(0, 500, (50, contacts // 250, 3))
     walks[..., 0] = 50 * np.arange(walks.shape[1])
     np.savetxt("bonnmotion.movements", walks.reshape(50, -1), "%.2f")
