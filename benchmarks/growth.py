@@ -75,7 +75,9 @@ def table(title: str, only: list[str]) -> None:
     head = [", ".join(f"{axis} {size:,}" for axis, size in usual.items()), *(f"10× {axis}" for axis in usual)]
     print(f"\n| {title.capitalize()}, in ms | {' | '.join(head)} |\n|---" + "|--:" * len(head) + "|")
     for name, first in base.items():
-        cells = [f"{each[name] * 1000:,.1f} ({each[name] / first:.1f}×)" if name in each else "" for each in larger]
+        cells = [
+            f"{each[name] * 1000:,.1f} ({each[name] / first:.1f}×)" if name in each else "" for each in larger
+        ]
         print(f"| {name} | {first * 1000:,.1f} | {' | '.join(cells)} |")
         if ours := name.startswith(growth_kinds.PEER) and name.removeprefix(growth_kinds.PEER):
             ratios = (f"{each[name] / each[ours]:.1f}×" for each in (base, *larger) if ours in each)

@@ -74,7 +74,9 @@ def commands(nodes: int) -> Jobs:
 
     file = write_scenario(nodes, 4)
     Path("ring.edgelist").write_text("".join(f"{node} {(node + 1) % nodes}\n" for node in range(nodes)))
-    Path("flows.csv").write_text("a,b,label\n" + "".join(f"{n % 7},{n % 13},{n % 2}\n" for n in range(500 * nodes)))
+    Path("flows.csv").write_text(
+        "a,b,label\n" + "".join(f"{n % 7},{n % 13},{n % 2}\n" for n in range(500 * nodes))
+    )
     features = "--set data=flows.csv --set clock.mode=async --set compression=top-k --set control=true"
     lines = [
         *("topology ring.edgelist", f"topology {file} --draw ring.png", f"compose {file}"),

@@ -62,7 +62,7 @@ def sources(rows: int) -> Jobs:
     table.to_csv("flows.csv", index=False)
     table.to_csv("german.csv", index=False, sep=";", decimal=",")
     table.to_parquet("flows.parquet")
-    x, y = random.integers(256, size=(rows, 24, 24, 3), dtype=np.uint8), random.integers(7, size=rows)
+    x, y = random.integers(256, size=(rows, 16, 16, 3), dtype=np.uint8), random.integers(7, size=rows)
     np.savez("images.npz", x_train=x, y_train=y, x_test=x[:100], y_test=y[:100])
     parts = np.array_split(np.arange(rows), rows // 100)
     users = {f"u{n}": {"x": x[part, 0, :, 0].tolist(), "y": y[part].tolist()} for n, part in enumerate(parts)}
@@ -75,10 +75,17 @@ def sources(rows: int) -> Jobs:
     choices: dict[str, Any] = {
         ".npz": "images.npz",
         ".npz, normalized": {"file": "images.npz", "normalize": True},
-        ".npz, Dirichlet with local tests": {"file": "images.npz", "partition": "dirichlet", "local_test": 0.2},
+        ".npz, Dirichlet with local tests": {
+            "file": "images.npz",
+            "partition": "dirichlet",
+            "local_test": 0.2,
+        },
         "CSV": "flows.csv",
         "CSV with decimal commas": "german.csv",
-        "CSV, partitioned by a column": {"file": "flows.csv", "partition": {"kind": "column", "column": "device"}},
+        "CSV, partitioned by a column": {
+            "file": "flows.csv",
+            "partition": {"kind": "column", "column": "device"},
+        },
         "Parquet": "flows.parquet",
         "DataFrame": table,
         "LEAF": "leaf.json",
@@ -95,7 +102,7 @@ def sources(rows: int) -> Jobs:
 
 
 def tasks(samples: int) -> Jobs:
-    """Three rounds of two nodes, with a test set of a fifth as many samples, and an evaluation in each round."""
+    """Three rounds of two nodes, each with an evaluation on a fifth as many samples."""
     random, rows = np.random.default_rng(7), samples + samples // 5
     x, y = random.integers(256, size=(rows, 1, 20, 20), dtype=np.uint8), random.integers(7, size=rows)
     for name, z in (("classes", y), ("values", random.normal(size=rows)), ("labels", x[:, 0, 0, :9] // 128)):
@@ -106,7 +113,9 @@ def tasks(samples: int) -> Jobs:
     spy = {"defense": "none", "attack": {"kind": "membership-inference", "score": "calibrated"}}
     choices: dict[str, dict[str, Any]] = {
         "classification": {},
-        "all metrics, class weights": {"task": {"kind": "classification", "metrics": metrics, "class_weights": "balanced"}},
+        "all metrics, class weights": {
+            "task": {"kind": "classification", "metrics": metrics, "class_weights": "balanced"}
+        },
         "several labels": {"data": "labels.npz"},
         "regression": {"task": "regression", "data": "values.npz"},
         "reconstruction": {"task": {"kind": "reconstruction", "anomalies": 0}, "model": "autoencoder"},
@@ -118,7 +127,12 @@ def tasks(samples: int) -> Jobs:
     }
     if find_spec("opacus"):
         choices["DP-SGD"] = {"privacy": {"kind": "dp-sgd"}}
-    plain = {"topology": {"kind": "line", "nodes": 2}, "rounds": 3, "data": "classes.npz", "evaluate": {"every": 1}}
+    plain = {
+        "topology": {"kind": "line", "nodes": 2},
+        "rounds": 3,
+        "data": "classes.npz",
+        "evaluate": {"every": 1},
+    }
     for name, changes in choices.items():
         yield name, partial(run, plain | changes)
 
@@ -140,11 +154,15 @@ def algorithms(nodes: int) -> Jobs:
         "fedavg, sampling a third": served(sample=1 / 3),
         "fedasync": served() | {"clock": ASYNC},
         "fedbuff": served(algorithm={"kind": "fedbuff", "buffer": 3}) | {"clock": ASYNC},
-        "colluders, with a control run": served() | {"attackers": {"attack": "alie", "fraction": 1 / 3}, "control": True},
+        "colluders, with a control run": served()
+        | {"attackers": {"attack": "alie", "fraction": 1 / 3}, "control": True},
     }
     data = {"name": "fashion-mnist-sample", "partition": "iid", "per_node": 16}
     for name, changes in choices.items():
-        yield name, partial(run, {"topology": {"kind": "ring", "nodes": nodes}, "rounds": 8, "data": data} | changes)
+        yield (
+            name,
+            partial(run, {"topology": {"kind": "ring", "nodes": nodes}, "rounds": 8, "data": data} | changes),
+        )
 
 
 def timelines(contacts: int) -> Jobs:
