@@ -13,7 +13,7 @@ from waflnet.core.privacy.clipping import ghost, one_by_one, trainable
 from waflnet.core.scenario.sections.privacy import EPSILON, Privacy
 from waflnet.core.seeds import derive, rng, seeded
 from waflnet.core.training.autograd import AutogradStep
-from waflnet.core.training.batches import one_pass
+from waflnet.core.training.batches import batch_count
 from waflnet.core.training.step import Correction
 from waflnet.core.training.trainer import Trainer
 
@@ -40,8 +40,9 @@ class PrivateTrainer(Trainer):
         steps: int | None = None,
     ) -> Tensor:
         seed = (*seed, sum(self._steps.values()))  # an algorithm that trains twice must not reuse noise
-        count, draws = len(self._batches(self._cursor, samples, epochs, seed, steps)), rng("poisson", *seed)
-        per_epoch = max(1, len(one_pass(samples, self.training, draws)))
+        whole, count = batch_count(samples, self.training), self._step_count(epochs, steps)
+        count = epochs * whole if count is None or not whole else count
+        per_epoch, draws = max(1, whole), rng("poisson", *seed)
         rate, size = 1 / per_epoch, len(samples)
         batches = [samples[draws.choice(size, draws.binomial(size, rate), False)] for _ in range(count)]
         self._steps[rate] = self._steps.get(rate, 0) + count

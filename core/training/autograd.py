@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -14,16 +15,18 @@ from waflnet.core.scenario import Training
 from waflnet.core.scenario.sections.training import Schedule
 from waflnet.core.tasks import Classification, Task
 from waflnet.core.training.attributes import Attributes
-from waflnet.core.training.batches import Batches, split
+from waflnet.core.training.batches import Batches, kernels, split
 from waflnet.core.training.hooks import StepHooks
 from waflnet.core.training.optimizers import build_optimizer
 from waflnet.core.training.settings import StepChoice
-from waflnet.core.training.step import Correction
+from waflnet.core.training.step import Correction, as_terms
 from waflnet.core.training.swaps import find_swaps, swapped
 
 T = TypeVar("T")
 #: Larger batches of a convolutional model no longer fit the cache.
 PREDICT_BATCH = 64
+#: For more logits in a batch, torch's cross-entropy is the faster.
+FEW_LOGITS = 8192
 
 
 class AutogradStep:
@@ -55,7 +58,7 @@ class AutogradStep:
         if self._fused:
             from waflnet.core.training.fused_optimizer import FusedOptimizer
 
-            return FusedOptimizer(self._parameters, self._fused)
+            return FusedOptimizer(self._parameters, self._fused, self._training.clip)
         optimizer = build_optimizer(self._training, list(self._parameters))
         if self._attributes:
             self._attributes.watch_optimizer(optimizer, self._parameters, self._is_users)
@@ -73,9 +76,10 @@ class AutogradStep:
         self._load(vector, training=True)
         for master, half in self._halves.items():
             master.copy_(half.detach())
-        before = partial(self._before_step, correction)
+        before = partial(self._before_step, self._hand_over(correction))
+        train = self._classify if self._fused and _is_plain_classification(self._task) else self._task.train
         hooks = StepHooks(share, before, self._round_masters)
-        loop = loop or partial(self._task.train, self._module, Batches(batches, self._collate, self._sparing))
+        loop = loop or partial(train, self._module, Batches(batches, self._collate, self._sparing))
         with hooks.around(self._optimizer, self._parameters) as optimizer, swapped(self._swaps):
             loop(optimizer)
         self.updates += hooks.steps
@@ -116,7 +120,37 @@ class AutogradStep:
         if stored:
             optimizer.load_state_dict(optimizer.state_dict() | {"state": stored})
 
+    def _hand_over(self, correction: Correction | None) -> Correction | None:
+        """Gives the compiled update a correction that it can apply, and returns any other."""
+        if not self._fused:
+            return correction
+        optimizer, slices = self._optimizer, self._layout.slices
+        optimizer.offsets = {}
+        if self._training.clip or not (terms := as_terms(correction)):
+            return correction
+        offset = np.ascontiguousarray(terms[2].numpy(force=True), np.float32).reshape(self._layout.size)
+        optimizer.terms = terms[:2]
+        optimizer.offsets = {
+            i: offset[slices[name]] for i, name in enumerate(self._names.values()) if name in slices
+        }
+        return None
+
+    def _classify(self, model: nn.Module, batches: Iterable[Any], optimizer: Any) -> None:
+        """`Task.train`, where a kernel gives the gradient of a small cross-entropy, in place of autograd."""
+        task = cast(Classification, self._task)
+        for batch in batches:
+            optimizer.zero_grad()
+            logits, target = task.predict(model, batch), batch[1]
+            if (error := _loss_gradient(logits, target)) is None:
+                task.criterion(logits, target).backward()
+            else:
+                logits.backward(error)
+            optimizer.step()
+
     def _before_step(self, correction: Correction | None, groups: list[dict[str, Any]]) -> None:
+        clip = None if self._fused else self._training.clip  # the compiled update clips by itself
+        if not (correction or self._halves or clip):
+            return
         stepping = [parameter for group in groups for parameter in group["params"]]
         for master in filter(self._halves.__contains__, stepping if self._halves else ()):
             half = self._halves[master]
@@ -125,10 +159,10 @@ class AutogradStep:
             addition = correction(self._layout.flatten(self._module.state_dict()))
             for parameter in stepping:
                 if (name := self._names.get(self._halves.get(parameter, parameter))) in self._layout.slices:
-                    part = self._layout.view(addition, name).to(parameter, copy=True)
-                    parameter.grad = part if parameter.grad is None else part.add_(parameter.grad)
-        if self._training.clip:
-            nn.utils.clip_grad_norm_(stepping, self._training.clip)
+                    part = self._layout.view(addition, name).to(parameter)
+                    parameter.grad = part.clone() if parameter.grad is None else part + parameter.grad
+        if clip:
+            nn.utils.clip_grad_norm_(stepping, clip)
 
     def _round_masters(self, groups: list[dict[str, Any]]) -> None:
         for master in (p for group in groups if self._halves for p in group["params"] if p in self._halves):
@@ -163,6 +197,21 @@ class AutogradStep:
         if thawed := [name for name in self._layout.frozen if state[name].requires_grad]:
             raise InputError(f"training unfreezes {thawed[0]}: make it trainable from the start")
         return state
+
+
+def _is_plain_classification(task: Task) -> bool:
+    return type(task) is Classification and not task.class_weights
+
+
+def _loss_gradient(logits: Tensor, target: Tensor) -> Tensor | None:
+    if not (logits.ndim == 2 and logits.dtype is torch.float32 and target.dtype is torch.int64):
+        return None
+    scores = np.ascontiguousarray(logits.detach().numpy())
+    if scores.size > FEW_LOGITS or target.shape != scores.shape[:1]:
+        return None
+    error, classes = torch.empty(scores.shape, dtype=torch.float32), scores.shape[1]
+    labels, sums = np.ascontiguousarray(target.numpy()), np.empty(classes, np.float32)
+    return error if kernels().loss_gradient(scores, labels, classes, error.numpy(), sums) else None
 
 
 def _spare_lone_values(norm: nn.Module, inputs: tuple[Tensor, ...]) -> None:

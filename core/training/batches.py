@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, lru_cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from waflnet.core.data.store import Samples
+from waflnet.core.data.store import Array, Samples
 from waflnet.core.scenario import Training
 from waflnet.core.seeds import derive, rng
 
@@ -41,10 +43,15 @@ def split(samples: Samples, size: int) -> list[Samples]:
     return [samples[start : start + size] for start in range(0, len(samples), size)]
 
 
+def batch_count(samples: Samples, training: Training) -> int:
+    """Of one pass."""
+    whole, rest = divmod(len(samples), training.batch_size)
+    return whole + bool(rest and not (whole and training.drop_last))
+
+
 def one_pass(samples: Samples, training: Training, order: np.random.Generator) -> list[Samples]:
-    size = training.batch_size
     ordered = samples[order.permutation(len(samples))] if training.shuffle else samples
-    return split(ordered[: max(size, len(samples) // size * size)] if training.drop_last else ordered, size)
+    return split(ordered, training.batch_size)[: batch_count(samples, training)]
 
 
 @dataclass
@@ -54,26 +61,42 @@ class Cursor:
     order: int | None = None
     taken: int = 0
 
-    def take(self, samples: Samples, training: Training, count: int, seed: int) -> list[Samples]:
+    def take(
+        self, samples: Samples, training: Training, count: int, seed: tuple[object, ...]
+    ) -> list[Samples]:
         batches: list[Samples] = []
-        while len(samples) and len(batches) < count:
-            self.order = seed if self.order is None else self.order
-            whole = one_pass(samples, training, rng(self.order))
-            batches += (more := whole[self.taken : self.taken + count - len(batches)])
-            self.taken += len(more)
-            if self.taken >= len(whole):
+        size, whole = training.batch_size, batch_count(samples, training)
+        while whole and len(batches) < count:
+            self.order = derive("order", *seed) if self.order is None else self.order
+            if self.taken < whole:
+                part = slice(self.taken * size, (self.taken + 1) * size)
+                batches.append(
+                    samples[_permutation(self.order, len(samples))[part] if training.shuffle else part]
+                )
+                self.taken += 1
+            if self.taken >= whole:
                 self.order, self.taken = derive(self.order), 0
         return batches
 
 
-def collate(samples: Samples, train: bool, compiled: bool) -> Any:
-    if not (compiled and samples.plain and samples.source.dtype == np.uint8 and samples.y.ndim == 1):
-        return samples.batch(train)
-    from waflnet.core.training.kernels import read_inputs
+@lru_cache(maxsize=2)
+def _permutation(order: int, count: int) -> Array:
+    return rng(order).permutation(count)
 
-    x = torch.empty(len(samples), *samples.shape)
-    read_inputs(samples, x.numpy().reshape(len(samples), -1))
-    return x, torch.tensor(samples.y)
+
+def read_pair(samples: Samples) -> tuple[Tensor, Tensor] | None:
+    """Plain images with their labels, read by a kernel. None for any other samples."""
+    if not (samples.plain and samples.source.dtype == np.uint8 and samples.y.ndim == 1):
+        return None
+    x = torch.empty((count := len(samples), *samples.shape), dtype=torch.float32)
+    kernels().read_inputs(samples, x.numpy().reshape(count, -1))
+    return x, torch.from_numpy(samples.y.copy())
+
+
+@cache
+def kernels() -> Any:
+    """Numba is loaded by the first step that needs it."""
+    return import_module("waflnet.core.training.kernels")
 
 
 def moved(batch: Any, move: Callable[[Tensor], Tensor]) -> Any:

@@ -1,4 +1,4 @@
-"""Adam and SGD through the compiled update, which spares each step `torch.optim`'s bookkeeping."""
+"""Adam, AdamW and SGD through the compiled update, which spares each step `torch.optim`'s bookkeeping."""
 
 import math
 from collections.abc import Sequence
@@ -13,53 +13,65 @@ from waflnet.core.training import kernels
 from waflnet.core.training.settings import Hyperparameters
 
 #: `torch.optim`'s names for the first and the second moment.
-MOMENTS = {"Adam": ("exp_avg", "exp_avg_sq"), "SGD": ("momentum_buffer",)}
+MOMENTS = {"Adam": ("exp_avg", "exp_avg_sq"), "AdamW": ("exp_avg", "exp_avg_sq"), "SGD": ("momentum_buffer",)}
 
 
-def coefficients(settings: Hyperparameters, step: int, lr: float) -> Array:
-    """What `kernels.update` needs for the step with this number, counted from 1."""
+def coefficients(settings: Hyperparameters, step: int, lr: float, pull: float = 0, keep: float = 0) -> Array:
+    """The `numbers` of `kernels.move` for the step with this number, counted from 1."""
+    decay, (beta1, beta2) = settings.weight_decay, settings.betas
     if settings.name == "SGD":
-        return np.array(
-            [kernels.SGD, lr, settings.weight_decay, settings.momentum, 0, 0, 0, 0, 0], np.float32
-        )
-    beta1, beta2 = settings.betas
-    rate, correction = lr / (1 - beta1**step), 1 / math.sqrt(1 - beta2**step)
-    values = [
-        kernels.ADAM,
-        rate,
-        settings.weight_decay,
-        beta1,
-        beta2,
-        correction,
-        settings.eps,
-        1 - beta1,
-        1 - beta2,
-    ]
-    return np.array(values, np.float32)
+        return np.array((lr, decay, settings.momentum, pull, keep, 0, 0, 0, 0, 0, 0, 0), np.float32)
+    decay, shrink = (0, 1 - lr * decay) if settings.name == "AdamW" else (decay, 1)
+    adam = 1, shrink, 1 - beta1, beta2, 1 - beta2, 1 / math.sqrt(1 - beta2**step), settings.eps
+    return np.array((lr / (1 - beta1**step), decay, 0, pull, keep, *adam), np.float32)
+
+
+def clip_norm(gradients: list[Array], limit: float) -> None:
+    """`torch.nn.utils.clip_grad_norm_` for flat arrays."""
+    with np.errstate(all="ignore"):
+        factor = limit / (math.sqrt(sum(float(each @ each) for each in gradients)) + 1e-6)
+        for gradient in gradients if not factor >= 1 else ():
+            gradient *= factor
 
 
 class FusedOptimizer:
     """The part of `torch.optim.Optimizer` that the autograd step uses, for float32 weights on the CPU."""
 
-    def __init__(self, parameters: list[Tensor], settings: Hyperparameters) -> None:
-        self._parameters, self._settings = parameters, settings
+    def __init__(self, parameters: list[Tensor], settings: Hyperparameters, clip: float | None) -> None:
+        self._parameters, self._settings, self._clip = parameters, settings, clip
         self.param_groups: list[dict[str, Any]] = [{"params": parameters, "lr": settings.lr}]
         self._steps = [0] * len(parameters)
-        self._moments = [torch.zeros(2, parameter.numel()) for parameter in parameters]
+        self._moments = [torch.from_numpy(kernels.blank(2, parameter.numel())) for parameter in parameters]
         self._rows = [tuple(moments.numpy()) for moments in self._moments]
+        self._weights: list[tuple[int, Any]] = [(-1, None)] * len(parameters)
+        #: A correction's pull and keep (see `as_terms`), and its offset by the index of each parameter.
+        self.terms: tuple[float, ...] = ()
+        self.offsets: dict[int, Array] = {}
 
     def step(self) -> None:
-        numbers: dict[int, Array] = {}
+        gradients: dict[int, Array] = {}
         for index, parameter in enumerate(self._parameters):
-            if (gradient := parameter.grad) is None:
-                continue
-            step = self._steps[index] = self._steps[index] + 1
-            if step not in numbers:
-                numbers[step] = coefficients(self._settings, step, self.param_groups[0]["lr"])
-            weight = parameter.detach().numpy().reshape(-1, copy=False)
-            dense = gradient.to_dense() if gradient.is_sparse else gradient
-            first, second = self._rows[index]
-            kernels.update(weight, dense.numpy().ravel(), first, second, numbers[step])
+            if (gradient := parameter.grad) is not None:
+                gradients[index] = (gradient.to_dense() if gradient.is_sparse else gradient).numpy().ravel()
+            elif index in self.offsets:
+                gradients[index] = np.zeros_like(self.offsets[index])
+        if self._clip:
+            clip_norm([*gradients.values()], self._clip)
+        last, lr = None, self.param_groups[0]["lr"]
+        for index, flat in gradients.items():
+            self._steps[index] += 1
+            step, terms = self._steps[index], self.terms if index in self.offsets else ()
+            if (step, terms) != last:
+                last, numbers = (step, terms), coefficients(self._settings, step, lr, *terms)
+            weight, (first, second) = self._weight(index), self._rows[index]
+            kernels.update(flat, weight, first, second, self.offsets.get(index, weight), numbers)
+
+    def _weight(self, index: int) -> Array:
+        parameter = self._parameters[index]
+        if parameter.data_ptr() != self._weights[index][0]:  # a model may replace a parameter's `data`
+            self._weights[index] = parameter.data_ptr(), parameter.detach().numpy().reshape(-1, copy=False)
+        weight: Array = self._weights[index][1]
+        return weight
 
     def state_dict(self) -> dict[str, Any]:
         return {"state": {"steps": self._steps, "moments": self._moments}}

@@ -1,5 +1,6 @@
 """The compiled pieces of training. All is float32, and every sum has a fixed order."""
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -7,114 +8,122 @@ import numpy as np
 from numba import njit, types
 
 from waflnet.core.data.store import Array, Samples
-from waflnet.core.training.simd import add_rows, nonzero_bits, prefetch
+from waflnet.core.training.lanes import load, sqrt, store, turn
+from waflnet.core.training.simd import prefetch
 
 F = TypeVar("F", bound=Callable[..., Any])
-#: A layer that skips zeros has its width padded to a multiple of this.
-BLOCK = 32
-ADAM, SGD = 0.0, 1.0
+#: The places in the `numbers` of an update.
+RATE, DECAY, MOMENTUM, PULL, KEEP, IS_ADAM, SHRINK, REST1, BETA2, REST2, UNBIAS, EPS = range(12)
+#: Their sum is 1/255, so closely that the two products of a byte add up to its quotient, to the bit.
+HIGH, LOW = np.float32(65793 / 2**24), np.float32(1 / 255 / 2**24)
 ROW, TABLE = types.float32[::1], types.float32[:, ::1]
+#: Rows that are contiguous, but may lie further apart than their length.
+PART = types.float32[:, :]
 NUMBERS = types.Array(types.int64, 1, "C", readonly=True)
 SOURCES = [types.Array(kind, 2, "C", readonly=True) for kind in (types.uint8, types.float32)]
 
 
-def compiled(*signatures: Any) -> Callable[[F], F]:
-    """With signatures, the code is ready at import, so that forked participants share it."""
-    options = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+def compiled(*signatures: Any, allocates: bool = True) -> Callable[[F], F]:
+    """With signatures, the code is ready at import, so that forked participants share it.
+
+    A kernel that makes no array says so, and is spared Numba's reference counting, which can double its time.
+    """
+    options = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "_nrt": allocates}
     if signatures:
         return cast(Callable[[F], F], njit(list(signatures), cache=True, **options))
     return cast(Callable[[F], F], njit(inline="always", **options))
 
 
-@compiled(*[(source, NUMBERS, types.float32, TABLE) for source in SOURCES])
-def _gather(source: Array, rows: Array, divisor: float, out: Array) -> None:
+def piece(function: F) -> F:
+    """A part of a kernel, compiled for each kind of `Lanes` that it is given."""
+    only_inside = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
+    return cast(F, njit(error_model="numpy", _nrt=False, **only_inside)(function))
+
+
+def round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple
+
+
+def blank(*shape: int) -> Array:
+    """Zeros that start on a cache line. Large ones take no memory until they are written."""
+    spare = np.zeros(math.prod(shape) + 15, np.float32)
+    start = -spare.ctypes.data % 64 // 4
+    return spare[start : start + len(spare) - 15].reshape(shape)
+
+
+@compiled(*[(source, NUMBERS, TABLE) for source in SOURCES], allocates=False)
+def _gather(source: Array, rows: Array, out: Array) -> None:
     for i in range(len(rows)):  # shuffled rows are far apart, so ask for all before waiting for one
         for k in range(0, min(source.shape[1], 4096 // source.itemsize), 64 // source.itemsize):
             prefetch(source[rows[i]], k)
     for i in range(len(rows)):
         row = source[rows[i]]
         for k in range(len(row)):
-            out[i, k] = np.float32(row[k]) / divisor
+            value = np.float32(row[k])
+            out[i, k] = value * HIGH + value * LOW if source.itemsize == 1 else value
 
 
 def read_inputs(batch: Samples, out: Array) -> None:
-    """`batch.x`, flattened, into the first columns of `out`."""
+    """`batch.x`, with each sample flattened."""
     source, rows = batch.source, np.ascontiguousarray(batch.rows)
-    if source.dtype not in (np.uint8, np.float32):
+    if source.dtype.char not in "Bf" or not source.dtype.isnative:
         source, rows = batch.x.astype(np.float32), np.arange(len(rows))
-    _gather(source.reshape(len(source), -1), rows, 255 if source.dtype == np.uint8 else 1, out)
+    _gather(source.reshape(len(source), -1), rows, out)
 
 
-@compiled()
-def _sum_rows(out: Array, rows: Array, factors: Array, masks: Array) -> None:
-    start = 0
-    while start + 128 <= len(out):
-        add_rows(out, rows, factors, masks, start, 128)
-        start += 128
-    if start + 64 <= len(out):
-        add_rows(out, rows, factors, masks, start, 64)
-        start += 64
-    if start < len(out):
-        add_rows(out, rows, factors, masks, start, 32)
+@compiled((PART, PART), allocates=False)
+def transpose(source: Array, out: Array) -> None:
+    """out = sourceᵀ, several times faster than torch or NumPy."""
+    rows, columns = source.shape[0] // 8 * 8, source.shape[1] // 8 * 8
+    stride, out_stride = source.strides[0] // 4, out.strides[0] // 4
+    for top in range(0, rows, 16):  # both halves of a cache line of `out` are written together
+        for k in range(0, columns, 8):
+            for i in range(top, min(top + 16, rows), 8):
+                turn(source, i * stride + k, stride, out, k * out_stride + i, out_stride)
+    for i in range(source.shape[0]):
+        for k in range(columns if i < rows else 0, source.shape[1]):
+            out[k, i] = source[i, k]
 
 
-@compiled((TABLE, TABLE, TABLE))
-def sparse_forward(x: Array, weight: Array, out: Array) -> None:
-    """out = x·weight, skipping the zeros of x, whose width is a multiple of 64."""
-    masks = np.empty(x.shape[1] // 64, np.uint64)
-    for i in range(len(x)):
-        row = x[i]
-        for word in range(len(masks)):
-            masks[word] = nonzero_bits(row, 64 * word)
-        _sum_rows(out[i], weight, row, masks)
+@piece
+def move(state: tuple[Array, ...], place: int, g: Any, numbers: Array) -> None:
+    """A step of `torch.optim.Adam`, `AdamW` or `SGD`, by the formulas in their documentation.
 
-
-@compiled()
-def _update(weight: Array, gradient: Array, first: Array, second: Array, numbers: Array) -> None:
-    """One step of `torch.optim.Adam` or `SGD`, by the formulas in their documentation."""
-    rate, decay, beta1, beta2, correction, eps = (
-        numbers[1],
-        numbers[2],
-        numbers[3],
-        numbers[4],
-        numbers[5],
-        numbers[6],
-    )
-    rest1, rest2 = numbers[7], numbers[8]
-    if numbers[0] == ADAM:
-        for k in range(len(weight)):
-            g = gradient[k] + decay * weight[k]
-            m = first[k] + rest1 * (g - first[k])
-            v = beta2 * second[k] + rest2 * g * g
-            first[k], second[k] = m, v
-            weight[k] -= rate * m / (np.sqrt(v) * correction + eps)
+    g is the gradient of the weights at that place. `state` is the weights, both moments, and the offset of a
+    correction, which adds pull·(keep·weight − offset) to the gradient.
+    """
+    weights, first, second, offset = state
+    w = load(weights, place, g)
+    if numbers[PULL]:
+        g = g + numbers[PULL] * (numbers[KEEP] * w - load(offset, place, g))
+    g = g + numbers[DECAY] * w
+    if numbers[IS_ADAM]:
+        m = load(first, place, g)
+        m = m + numbers[REST1] * (g - m)
+        v = numbers[BETA2] * load(second, place, g) + numbers[REST2] * g * g
+        store(first, place, m)
+        store(second, place, v)
+        w = numbers[SHRINK] * w - numbers[RATE] * m / (sqrt(v) * numbers[UNBIAS] + numbers[EPS])
     else:
-        for k in range(len(weight)):
-            m = beta1 * first[k] + gradient[k] + decay * weight[k]
-            first[k] = m
-            weight[k] -= rate * m
+        if numbers[MOMENTUM]:
+            g = numbers[MOMENTUM] * load(first, place, g) + g
+            store(first, place, g)
+        w = w - numbers[RATE] * g
+    store(weights, place, w)
 
 
-@compiled((ROW, ROW, ROW, ROW, ROW))
-def update(weight: Array, gradient: Array, first: Array, second: Array, numbers: Array) -> None:
-    _update(weight, gradient, first, second, numbers)
+@compiled((ROW, ROW, ROW, ROW, ROW, ROW), allocates=False)
+def update(
+    gradient: Array, weight: Array, first: Array, second: Array, offset: Array, numbers: Array
+) -> None:
+    state, whole = (weight, first, second, offset), len(weight) // 32 * 32
+    for place in range(0, whole, 32):
+        move(state, place, load(gradient, place, 32), numbers)
+    for place in range(whole, len(weight)):
+        move(state, place, load(gradient, place, 1), numbers)
 
 
-@compiled((TABLE, TABLE, TABLE, TABLE, TABLE, ROW))
-def sparse_update(x: Array, error: Array, weight: Array, first: Array, second: Array, numbers: Array) -> None:
-    """Update by the gradient xᵀ·error, a row at a time, so that the gradient never leaves the cache."""
-    masks = np.zeros(((len(x) + 63) // 64, x.shape[1]), np.uint64)
-    for i in range(len(x)):
-        bit, words, row = np.uint64(1) << np.uint64(i % 64), masks[i // 64], x[i]
-        for k in range(len(row)):
-            words[k] |= bit if row[k] != 0 else np.uint64(0)
-    gradient = np.empty(weight.shape[1], np.float32)
-    for k in range(len(weight)):
-        _sum_rows(gradient, error, x[:, k], masks[:, k])
-        _update(weight[k], gradient, first[k], second[k], numbers)
-
-
-@compiled((TABLE, ROW, types.boolean))
+@compiled((TABLE, ROW, types.boolean), allocates=False)
 def activate(out: Array, bias: Array, relu: bool) -> None:
     for i in range(len(out)):
         for k in range(len(bias)):
@@ -123,8 +132,11 @@ def activate(out: Array, bias: Array, relu: bool) -> None:
 
 
 @compiled((TABLE, NUMBERS, types.int64, TABLE, ROW))
-def loss_gradient(logits: Array, labels: Array, classes: int, error: Array, bias: Array) -> None:
-    """error = (softmax − one-hot)/batch, and its column sums for the bias."""
+def loss_gradient(logits: Array, labels: Array, classes: int, error: Array, bias: Array) -> bool:
+    """error = (softmax − one-hot)/batch, and its column sums for the bias. False if a label is no class."""
+    for label in labels:
+        if not 0 <= label < classes:
+            return False
     bias[:] = 0
     scale = np.float32(1 / len(labels))
     for i in range(len(labels)):
@@ -136,6 +148,15 @@ def loss_gradient(logits: Array, labels: Array, classes: int, error: Array, bias
             total += error[i, k]
         for k in range(classes):
             error[i, k] = (error[i, k] / total - np.float32(k == labels[i])) * scale
+            bias[k] += error[i, k]
+    return True
+
+
+@compiled((TABLE, ROW), allocates=False)
+def sum_columns(error: Array, bias: Array) -> None:
+    bias[:] = 0
+    for i in range(len(error)):
+        for k in range(len(bias)):
             bias[k] += error[i, k]
 
 

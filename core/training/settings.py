@@ -5,12 +5,14 @@ from typing import Annotated, Literal
 from pydantic import AliasChoices, BaseModel, Field, PositiveFloat
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
+#: Skipping zeros beats a dense product below this share of other inputs: see `benchmarks/steps.py`.
+SPARSE_BELOW = 0.6
 
 
 class Hyperparameters(BaseModel, extra="forbid"):
     """Those of an optimizer that the compiled update has, with torch's defaults."""
 
-    name: Literal["Adam", "SGD"]
+    name: Literal["Adam", "AdamW", "SGD"]
     lr: PositiveFloat
     weight_decay: Fraction = 0
     momentum: Fraction = 0
@@ -23,6 +25,7 @@ class StepChoice(BaseModel):
     fused: Hyperparameters | None = Field(default=None, validation_alias=AliasChoices("fused", "rule"))
     #: The Linear layers for the accelerated step, or none for autograd.
     layers: list[str] = []
+    #: The accelerated step's first layer skips zeros. Under autograd, any large Linear layer may.
     sparse: bool = False
     #: Convolutions, and the pooling that follows them, run by equal, faster operations.
     convolutions: bool = False

@@ -6,98 +6,110 @@ Dense products go to NumPy's BLAS. Where most inputs are zero, the first layer s
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from waflnet.core.data.store import Array, Samples
 from waflnet.core.layout import Layout
-from waflnet.core.training import kernels
-from waflnet.core.training.fused_optimizer import coefficients
-from waflnet.core.training.settings import Hyperparameters
-from waflnet.core.training.step import Correction
+from waflnet.core.tasks import Classification, Task
+from waflnet.core.training import kernels, sparse
+from waflnet.core.training.fused_optimizer import clip_norm, coefficients
+from waflnet.core.training.kernels import blank, round_up
+from waflnet.core.training.settings import StepChoice
+from waflnet.core.training.step import Correction, as_terms
 from waflnet.core.training.structure import weight_and_bias
 
 PREDICT_BATCH = 128
+#: A task is given the stack's outputs as the inputs of this model.
+OUTPUTS = nn.Identity()
 
 
 @dataclass
 class Layer:
-    """Views into the step's buffers. Weights are stored as (inputs, outputs)."""
+    """Views into one of the step's buffers. Weights are stored as (inputs, outputs)."""
 
     weight: Array
     bias: Array
-    weight_gradient: Array
-    bias_gradient: Array
 
 
 class StackStep:
-    def __init__(
-        self, layers: list[str], layout: Layout, settings: Hyperparameters, sparse: bool, clip: float | None
-    ) -> None:
-        self._layout, self._settings, self._sparse, self._clip = layout, settings, sparse, clip
-        self._names = [weight_and_bias(layer) for layer in layers]
-        shapes = [layout.template[weight].shape for weight, _ in self._names]
-        self._classes = shapes[-1][0]
-        self._widths = [shapes[0][1], *(shape[0] for shape in shapes)]
-        if sparse:  # the added units stay at zero, since their gradients are zero
-            self._widths[1] = _round_up(self._widths[1], kernels.BLOCK)
-        pairs = list(zip(self._widths, self._widths[1:], strict=False))
-        self._size = sum(_round_up((inputs + 1) * outputs, 16) for inputs, outputs in pairs)
-        self._theta, self._gradient = _zeros(self._size), _zeros(self._size)
-        self._layers, start = [], 0
-        for inputs, outputs in pairs:
-            end = start + (inputs + 1) * outputs
-            own, gradient = (a[start:end].reshape(-1, outputs) for a in (self._theta, self._gradient))
-            self._layers.append(Layer(own[:-1], own[-1], gradient[:-1], gradient[-1]))
-            start = _round_up(end, 16)
+    def __init__(self, choice: StepChoice, layout: Layout, task: Task, clip: float | None) -> None:
+        assert choice.fused
+        self._layout, self._task, self._clip = layout, task, clip
+        self._settings, self._sparse = choice.fused, choice.sparse
+        names = [weight_and_bias(layer) for layer in choice.layers]
+        #: Each layer's outputs and inputs, and the places of its weight and its bias in a vector.
+        self._places = [(*layout.template[w].shape, layout.slices[w], layout.slices[b]) for w, b in names]
+        self._classes = self._places[-1][0]
+        self._widths = [self._places[0][1], *(place[0] for place in self._places)]
+        if self._sparse:  # the added units stay at zero, since their gradients are zero
+            self._widths[1] = round_up(self._widths[1], sparse.BLOCK)
+        self._size = sum(round_up((inputs + 1) * outputs, 16) for inputs, outputs in pairwise(self._widths))
+        self._theta, self._gradient = blank(self._size), blank(self._size)
+        self._layers, self._gradients = self._views(self._theta), self._views(self._gradient)
+        self._unweighted = isinstance(task, Classification) and not task.class_weights and self._classes > 1
         self._steps = self.updates = 0
         self._outputs: list[Array] = []
         self._errors: list[Array] = []
 
     @cached_property
     def _moments(self) -> list[Array]:
-        return [_zeros(self._size), _zeros(self._size)]
+        return [blank(self._size), blank(self._size)]
+
+    @cached_property
+    def _offset(self) -> Array:
+        """What `kernels.move` needs of a correction."""
+        return blank(self._size)
 
     def train(
         self, vector: Tensor, batches: Iterable[Samples], correction: Correction | None, share: float
     ) -> Tensor:
-        self._load(vector)
-        front = self._layers[0].weight
-        lr = self._settings.lr * share
-        sparse = self._sparse and not (correction or self._clip)  # it never forms the whole gradient
-        done = front.size if sparse else 0
-        front_moments = [moment[: front.size].reshape(front.shape) for moment in self._moments]
-        rest = [array[done:] for array in (self._theta, self._gradient, *self._moments)]
+        self._load(vector, self._layers)
+        offset = self._offset if correction else self._theta
+        offsets = self._views(offset) if correction else []
+        pull, keep = -1.0 if correction and not self._clip else 0.0, 0.0
+        if pull and (terms := as_terms(correction)):
+            pull, keep, correction = terms[0], terms[1], None
+            self._load(terms[2], offsets)
+        # Unless its norm is needed, the first layer's gradient goes straight into the update.
+        done = self._layers[0].weight.size if self._sparse and not self._clip else 0
+        theta, first, second = self._theta, *self._moments
+        rest = [array[done:] for array in (self._gradient, theta, first, second, offset)]
         with np.errstate(all="ignore"):
             for batch in batches:
                 self._steps, self.updates = self._steps + 1, self.updates + 1
-                outputs, numbers = self._forward(batch), coefficients(self._settings, self._steps, lr)
-                error = self._backward(outputs, batch.y)
-                if sparse:
-                    kernels.sparse_update(
-                        outputs[0], error, front, front_moments[0], front_moments[1], numbers
-                    )
-                else:
-                    np.dot(outputs[0][:, : len(front)].T, error, out=self._layers[0].weight_gradient)
+                numbers = coefficients(self._settings, self._steps, self._settings.lr * share, pull, keep)
                 if correction:
-                    for gradient, part in self._pairs(correction(self._vector()), gradients=True):
-                        gradient.add_(part)
+                    self._load(correction(self._vector()), offsets)
+                outputs = self._forward(batch)
+                x, error = outputs[0], self._backward(outputs, batch.y)
+                if done:
+                    sparse.update(x, self._marks, error, theta, first, second, offset, numbers)
+                elif self._sparse:
+                    sparse.gradient(x, self._marks, error, self._gradients[0].weight, sparse.NO_TILE)
+                else:
+                    np.dot(x.T, error, out=self._gradients[0].weight)
                 if self._clip:
-                    self._gradient *= min(1, self._clip / (np.linalg.norm(self._gradient) + 1e-6))
-                kernels.update(rest[0], rest[1], rest[2], rest[3], numbers)
+                    if correction:
+                        self._gradient += offset
+                    clip_norm([self._gradient], self._clip)
+                kernels.update(*rest, numbers)  # type: ignore[call-arg]
         return self._vector()
 
     def predict(self, vector: Tensor, samples: Samples) -> Tensor:
-        self._load(vector)
-        logits = np.empty((len(samples), self._classes), np.float32)
+        self._load(vector, self._layers)
+        outputs = np.empty((len(samples), self._classes), np.float32)
         with np.errstate(all="ignore"):
             for start in range(0, len(samples), PREDICT_BATCH):
                 part = slice(start, start + PREDICT_BATCH)
-                logits[part] = self._forward(samples[part])[-1][:, : self._classes]
-        return torch.from_numpy(logits)
+                outputs[part] = self._forward(samples[part])[-1][:, : self._classes]
+        if self._unweighted:
+            return torch.from_numpy(outputs)
+        return self._task.predict(OUTPUTS, (torch.from_numpy(outputs), torch.tensor(samples.y)))
 
     def optimizer_state(self) -> dict[str, Any]:
         return {"steps": self._steps, "moments": [torch.from_numpy(moment) for moment in self._moments]}
@@ -109,58 +121,57 @@ class StackStep:
 
     def _forward(self, batch: Samples) -> list[Array]:
         """The input and every layer's output."""
-        count = len(batch)
-        if not self._outputs or count > len(self._outputs[0]):
-            first = _round_up(self._widths[0], 64) if self._sparse else self._widths[0]
-            self._outputs = [_zeros(count, width) for width in (first, *self._widths[1:])]
-            self._errors = [_zeros(count, width) for width in self._widths[1:]]
-        outputs = [output[:count] for output in self._outputs]
-        kernels.read_inputs(batch, outputs[0])
+        if not self._outputs or len(self._outputs[0]) != len(batch):
+            self._outputs = [blank(len(batch), width) for width in self._widths]
+            self._errors = [blank(len(batch), width) for width in self._widths[1:]]
+            self._marks = sparse.marks_for(self._outputs[0])
+        outputs = self._outputs
+        kernels.read_inputs(batch, x := outputs[0])
         for index, layer in enumerate(self._layers):
             if index == 0 and self._sparse:
-                kernels.sparse_forward(outputs[0], layer.weight, outputs[1])
+                sparse.mark(x, self._marks)
+                sparse.forward(x, self._marks, layer.weight, sparse.NO_BIAS, outputs[1], sparse.NO_TILE)
             else:
                 np.dot(outputs[index], layer.weight, out=outputs[index + 1])
             kernels.activate(outputs[index + 1], layer.bias, layer is not self._layers[-1])
         return outputs
 
-    def _backward(self, outputs: list[Array], labels: Array) -> Array:
+    def _backward(self, outputs: list[Array], y: Array) -> Array:
         """Fill in every gradient but the first layer's weights', and return that layer's error."""
-        errors, layers = [error[: len(labels)] for error in self._errors], self._layers
-        labels = np.ascontiguousarray(labels)
-        kernels.loss_gradient(outputs[-1], labels, self._classes, errors[-1], layers[-1].bias_gradient)
-        for index in range(len(layers) - 1, 0, -1):
-            np.dot(outputs[index].T, errors[index], out=layers[index].weight_gradient)
-            np.dot(errors[index], layers[index].weight.T, out=errors[index - 1])
-            kernels.relu_gradient(outputs[index], errors[index - 1], layers[index - 1].bias_gradient)
+        errors, gradients = self._errors, self._gradients
+        y, usual = np.ascontiguousarray(y), self._unweighted and y.ndim == 1
+        if not (
+            usual and kernels.loss_gradient(outputs[-1], y, self._classes, errors[-1], gradients[-1].bias)
+        ):
+            # Autograd differentiates any other loss.
+            last = torch.from_numpy(outputs[-1][:, : self._classes]).requires_grad_()
+            with torch.enable_grad():
+                loss = self._task.loss(OUTPUTS, (last, torch.tensor(y)))
+            errors[-1][:, : self._classes] = torch.autograd.grad(loss, last)[0].numpy()
+            kernels.sum_columns(errors[-1], gradients[-1].bias)
+        for index in range(len(errors) - 1, 0, -1):
+            np.dot(outputs[index].T, errors[index], out=gradients[index].weight)
+            np.dot(errors[index], self._layers[index].weight.T, out=errors[index - 1])
+            kernels.relu_gradient(outputs[index], errors[index - 1], gradients[index - 1].bias)
         return errors[0]
 
-    def _load(self, vector: Tensor) -> None:
-        for stored, part in self._pairs(vector):
-            stored.copy_(part)
+    def _views(self, buffer: Array) -> list[Layer]:
+        layers, start = [], 0
+        for inputs, outputs in pairwise(self._widths):
+            table = buffer[start : start + (inputs + 1) * outputs].reshape(-1, outputs)
+            layers.append(Layer(table[:-1], table[-1]))
+            start += round_up(table.size, 16)
+        return layers
+
+    def _load(self, vector: Tensor, layers: list[Layer]) -> None:
+        flat = np.ascontiguousarray(vector.numpy(force=True), np.float32)
+        for layer, (outputs, inputs, weight, bias) in zip(layers, self._places, strict=True):
+            kernels.transpose(flat[weight].reshape(outputs, inputs), layer.weight)
+            layer.bias[:outputs] = flat[bias]
 
     def _vector(self) -> Tensor:
-        vector = torch.empty(self._layout.size)
-        for stored, part in self._pairs(vector):
-            part.copy_(stored)
+        flat = (vector := torch.empty(self._layout.size, dtype=torch.float32)).numpy()
+        for layer, (outputs, inputs, weight, bias) in zip(self._layers, self._places, strict=True):
+            kernels.transpose(layer.weight[:inputs, :outputs], flat[weight].reshape(outputs, inputs))
+            flat[bias] = layer.bias[:outputs]
         return vector
-
-    def _pairs(self, vector: Tensor, gradients: bool = False) -> Iterable[tuple[Tensor, Tensor]]:
-        """Each tensor or its gradient as the step stores it, beside its place in the vector."""
-        for layer, (weight_name, bias_name) in zip(self._layers, self._names, strict=True):
-            weight = self._layout.view(vector, weight_name)
-            outputs, inputs = weight.shape
-            matrix, row = (
-                (layer.weight_gradient, layer.bias_gradient) if gradients else (layer.weight, layer.bias)
-            )
-            yield torch.from_numpy(matrix[:inputs, :outputs]).T, weight
-            yield torch.from_numpy(row[:outputs]), self._layout.view(vector, bias_name)
-
-
-def _round_up(number: int, multiple: int) -> int:
-    return -(-number // multiple) * multiple
-
-
-def _zeros(*shape: int) -> Array:
-    """torch aligns memory to cache lines, which NumPy does not."""
-    return torch.zeros(shape).numpy()

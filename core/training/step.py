@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, Protocol
 
@@ -14,6 +15,34 @@ from waflnet.core.data.store import Samples
 
 #: Is given the present weights, and returns what to add to their gradient. Both are flat vectors.
 Correction = Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Proximal:
+    """The correction μ·(weights − anchor). The compiled update applies it at almost no cost."""
+
+    mu: float
+    anchor: Tensor
+
+    def __call__(self, weights: Tensor) -> Tensor:
+        return (weights - self.anchor).mul_(self.mu)
+
+
+@dataclass(frozen=True)
+class Shift:
+    """A correction that does not depend on the weights. The compiled update applies it too."""
+
+    vector: Tensor
+
+    def __call__(self, weights: Tensor) -> Tensor:
+        return self.vector
+
+
+def as_terms(correction: Correction | None) -> tuple[float, float, Tensor] | None:
+    """Pull, keep and offset, if the correction is pull·(keep·weights − offset)."""
+    if type(correction) is Proximal:
+        return correction.mu, 1, correction.anchor
+    return (-1, 0, correction.vector) if type(correction) is Shift else None
 
 
 class Step(Protocol):

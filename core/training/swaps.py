@@ -21,6 +21,10 @@ def find_swaps(module: nn.Module, choice: StepChoice) -> Swaps:
 
         # Where a model must run as written, its blocks may still qualify.
         swaps |= {part: partial(forward, part) for part in module.modules() if has_convolutions(part)}
+    if choice.sparse:
+        from waflnet.core.training.linear import linear_swaps
+
+        swaps |= linear_swaps(module)
     return swaps
 
 

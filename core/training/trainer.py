@@ -1,8 +1,7 @@
 """A model with its task and optimizer: the one object through which participants train and predict."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import asdict
+from contextlib import contextmanager, nullcontext
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,7 @@ from waflnet.core.tasks import Classification, Task
 from waflnet.core.tasks.supervised import Supervised
 from waflnet.core.training.attributes import Attributes, is_users
 from waflnet.core.training.autograd import AutogradStep
-from waflnet.core.training.batches import Batches, Cursor, collate, moved, one_pass
+from waflnet.core.training.batches import Batches, Cursor, moved, one_pass, read_pair
 from waflnet.core.training.choice import choose_step
 from waflnet.core.training.local_state import local_tensors, set_local_tensors, share_frozen
 from waflnet.core.training.settings import StepChoice
@@ -93,7 +92,8 @@ class Trainer:
         `training.local_steps` batches stand in for each epoch. `steps` overrides both for this call.
         """
         batches = self._batches(self._cursor, samples, epochs, seed, steps)
-        with seeded(derive("dropout", *seed)):
+        draws = correction or not self.choice.layers
+        with seeded(derive("dropout", *seed)) if draws else nullcontext():
             return self.step.train(vector, batches, correction, self._share)
 
     def try_out(
@@ -126,13 +126,13 @@ class Trainer:
 
     def loss(self, vector: Tensor, samples: Samples) -> float:
         """The task's mean loss, in evaluation mode."""
-        if self.choice.layers and isinstance(self.task, Classification):
+        if self.choice.layers and isinstance(self.task, Supervised):
             return float(self.task.criterion(self.predict(vector, samples), torch.tensor(samples.y)))
         return float(self.apply(vector, samples, partial(Task.evaluate, self.task))["loss"])
 
     def evaluate(self, vector: Tensor, samples: Samples) -> dict[str, Any]:
         """The task's metrics."""
-        if self.choice.layers and isinstance(self.task, Classification):
+        if self.choice.layers and isinstance(self.task, Supervised):
             return self.task.score(self.predict(vector, samples), torch.tensor(samples.y))
         scores: dict[str, Any] = self.apply(vector, samples, self.task.evaluate)
         return scores
@@ -148,9 +148,10 @@ class Trainer:
 
     def batch(self, samples: Samples, train: bool = True) -> Any:
         """The samples as the task gets them."""
-        device = self._like.device
-        batch = collate(samples, train, bool(self.choice.fused))
-        batch = batch if self._like.is_cpu else moved(batch, lambda tensor: tensor.to(device))
+        if self.choice.fused and self._like.is_cpu and (pair := read_pair(samples)):
+            return pair
+        batch = samples.batch(train)
+        batch = batch if self._like.is_cpu else moved(batch, lambda tensor: tensor.to(self._like.device))
         if not isinstance(self.task, Supervised):
             return batch
         inputs, target = samples.split(batch)
@@ -174,7 +175,7 @@ class Trainer:
             "optimizer": self.step.optimizer_state(),
             "constants": self._local(),
             "updates": self.updates,
-            "cursor": asdict(self._cursor),
+            "cursor": {"order": self._cursor.order, "taken": self._cursor.taken},
         }
         return state | ({"attributes": self._attributes.state()} if self._attributes else {})
 
@@ -219,12 +220,16 @@ class Trainer:
     def _batches(
         self, cursor: Cursor, samples: Samples, epochs: int, seed: tuple[object, ...], steps: int | None
     ) -> list[Samples]:
-        training, order = self.training, rng("order", *seed)
-        if steps is None and training.local_steps and self.round:
-            steps = epochs * training.local_steps
-        if steps is not None:
-            return cursor.take(samples, training, steps, derive("order", *seed))
-        return [batch for _ in range(epochs) for batch in one_pass(samples, training, order)]
+        if (steps := self._step_count(epochs, steps)) is not None:
+            return cursor.take(samples, self.training, steps, seed)
+        order = rng("order", *seed)
+        return [batch for _ in range(epochs) for batch in one_pass(samples, self.training, order)]
+
+    def _step_count(self, epochs: int, steps: int | None) -> int | None:
+        """None stands for whole epochs."""
+        if steps is None and self.training.local_steps and self.round:
+            return epochs * self.training.local_steps
+        return steps
 
     @property
     def _share(self) -> float:
@@ -235,11 +240,10 @@ class Trainer:
         return AutogradStep(self.module, self.layout, self.task, self.training, self.choice, self.batch)
 
     def _new_step(self, attributes: Attributes | None = None) -> Step:
-        layers, fused = self.choice.layers, self.choice.fused
-        if not (layers and fused):
+        if not (self.choice.layers and self.choice.fused):
             return AutogradStep(
                 self.module, self.layout, self.task, self.training, self.choice, self.batch, attributes
             )
         from waflnet.core.training.stack import StackStep
 
-        return StackStep(layers, self.layout, fused, self.choice.sparse, self.training.clip)
+        return StackStep(self.choice, self.layout, self.task, self.training.clip)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from waflnet.core.algorithm import Algorithm, Decay, LocalTraining, Round, require_plain_sgd
 from waflnet.core.errors import InputError
+from waflnet.core.layout import is_finite
 from waflnet.core.scenario import Scenario
 from waflnet.topology import Topology
 
@@ -27,7 +28,7 @@ class DistributedSGD(Algorithm):
             raise InputError("dsgd takes one step in each round: leave out training.epochs and local_steps")
 
     def train(self, model: Tensor, local: LocalTraining, round: Round) -> Tensor:
-        if not self.average.isfinite().all():  # it has diverged, and starts again from the global model
+        if not is_finite(self.average):  # it has diverged, and starts again from the global model
             self.average = torch.zeros(())
         stepped, lr = local(model, steps=1), round.trainer.lr
         if not lr:  # a schedule may start or end at zero

@@ -4,6 +4,7 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from waflnet.core.algorithm import LocalTraining, Round
+from waflnet.core.training.step import Proximal
 from waflnet.server.algorithms.fedavg import FedAvg
 
 
@@ -14,4 +15,4 @@ class FedProx(FedAvg):
         self.mu = mu
 
     def train(self, model: Tensor, local: LocalTraining, round: Round) -> Tensor:
-        return local(model, lambda weights: self.mu * (weights - model))
+        return local(model, Proximal(self.mu, model))

@@ -8,8 +8,9 @@ from pydantic import PositiveFloat
 from torch import Tensor
 
 from waflnet.core.algorithm import Algorithm, LocalTraining, Round, Sender, require_plain_sgd
-from waflnet.core.layout import State
+from waflnet.core.layout import State, is_finite
 from waflnet.core.scenario import Scenario
+from waflnet.core.training.step import Shift
 from waflnet.topology import Topology
 
 
@@ -39,10 +40,10 @@ class Scaffold(Algorithm):
         self.server = extras["control"].clone()
 
     def train(self, model: Tensor, local: LocalTraining, round: Round) -> Tensor:
-        if not self.own.isfinite().all():  # it has diverged, and starts again from the global model
+        if not is_finite(self.own):  # it has diverged, and starts again from the global model
             self.own = torch.zeros(())
         before, drift = round.trainer.updates, (self.server - self.own).expand_as(model)
-        trained = local(model, lambda weights: drift)
+        trained = local(model, Shift(drift))
         if stride := (round.trainer.updates - before) * round.trainer.lr:
             gradient = (model - trained) / stride - drift
             self.own = round.with_buffers(gradient, torch.zeros_like(model))
