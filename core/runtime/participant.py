@@ -152,7 +152,7 @@ class Participant(ABC):
         def total(weights: Tensor) -> Tensor:
             return sum((each(weights) for each in corrections[1:]), corrections[0](weights))
 
-        correction = total if corrections else None
+        correction = total if len(corrections) > 1 else next(iter(corrections), None)
         return self.trainer.train(
             model, self.data, epochs, *self.round.seed, correction=correction, steps=steps
         )

@@ -9,8 +9,8 @@ from waflnet.core.data.store import Samples
 from waflnet.core.scenario import Training
 from waflnet.core.tasks import Task
 from waflnet.core.training.optimizers import optimizer_options
-from waflnet.core.training.settings import SPARSE_BELOW, Hyperparameters, StepChoice
-from waflnet.core.training.structure import linear_stack
+from waflnet.core.training.settings import Hyperparameters, StepChoice, sparse_below
+from waflnet.core.training.structure import linear_stack, weight_and_bias
 
 
 def choose_step(
@@ -21,12 +21,19 @@ def choose_step(
         return StepChoice()
     own_loop = task is not None and task.overrides("train")  # it gets a real `torch.optim.Optimizer`
     fused = None if own_loop else _fused(training)
-    # The accelerated step takes rows of an array, and a built-in loss of the outputs and the targets.
-    known = task is None or (type(task).__module__.startswith("waflnet.") and task.wants in ("classes", "values"))
-    if fused and known and samples.plain and not training.local and (layers := linear_stack(module, samples.shape)):
-        density = np.mean(samples[:: max(1, len(samples) // 256)].x != 0)
-        return StepChoice(fused=fused, layers=layers, sparse=bool(density < SPARSE_BELOW))
-    return StepChoice(fused=fused, sparse=True)
+    layers = fused and _suits_a_stack(training, samples, task) and linear_stack(module, samples.shape)
+    if not layers:
+        return StepChoice(fused=fused, sparse=True)
+    density = np.mean(samples[:: max(1, len(samples) // 256)].x != 0)
+    width = len(module.get_parameter(weight_and_bias(layers[0])[0]))
+    return StepChoice(fused=fused, layers=layers, sparse=bool(density < sparse_below(width)))
+
+
+def _suits_a_stack(training: Training, samples: Samples, task: Task | None) -> bool:
+    """The accelerated step takes rows of an array, and a built-in loss of the outputs and the targets."""
+    built_in = type(task).__module__.startswith("waflnet.core.tasks.")
+    known = task is None or (built_in and task.wants in ("classes", "values"))
+    return known and samples.plain and not training.local
 
 
 def _fused(training: Training) -> Hyperparameters | None:

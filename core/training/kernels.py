@@ -8,8 +8,7 @@ import numpy as np
 from numba import njit, types
 
 from waflnet.core.data.store import Array, Samples
-from waflnet.core.training.lanes import load, sqrt, store, turn
-from waflnet.core.training.simd import prefetch
+from waflnet.core.training.lanes import load, prefetch, sqrt, store, turn
 
 F = TypeVar("F", bound=Callable[..., Any])
 #: The places in the `numbers` of an update.

@@ -127,7 +127,7 @@ def _define(symbol: Any, instruction: str) -> None:
 
         return kind(*(each if each == kind else types.float32 for each in (left, right))), generate
 
-    @overload(symbol)  # type: ignore[untyped-decorator]
+    @overload(symbol)
     def for_lanes(left, right):  # type: ignore[no-untyped-def]
         return (lambda left, right: apply(left, right)) if Lanes in (type(left), type(right)) else None
 
@@ -155,3 +155,17 @@ def item(_: Any, array: Any, place: Any) -> Any:
         return build.load(_address(context, build, array, values[0], values[1], ir.FloatType()))
 
     return types.float32(array, types.int64), generate
+
+
+@_operation
+def prefetch(_: Any, row: Any, index: Any) -> Any:
+    """Start to load the cache line of row[index]."""
+
+    def generate(context: Any, build: Any, signature: Any, values: Any) -> None:
+        data, number = context.make_array(row)(context, build, values[0]).data, ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, number, number, number])
+        address = build.bitcast(build.gep(data, [values[1]]), cgutils.voidptr_t)
+        function = cgutils.get_or_insert_function(build.module, kind, "llvm.prefetch.p0")
+        build.call(function, [address, number(0), number(2), number(1)])  # read, into L2, data
+
+    return types.void(row, types.int64), generate

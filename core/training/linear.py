@@ -12,7 +12,7 @@ from torch.autograd import forward_ad
 from waflnet.core.data.store import Array
 from waflnet.core.training import sparse
 from waflnet.core.training.kernels import blank, round_up, sum_columns
-from waflnet.core.training.settings import SPARSE_BELOW
+from waflnet.core.training.settings import sparse_below
 
 #: For fewer weights or samples, a dense product takes no longer than it takes to get these kernels going.
 FEWEST_WEIGHTS, FEWEST_SAMPLES = 40_000, 32
@@ -34,7 +34,7 @@ def linear(layer: nn.Linear, input: Tensor) -> Tensor:
         x = np.ascontiguousarray((input.detach() if input.requires_grad else input).numpy())
         marks = sparse.marks_for(x)
         # Transposing the weights takes as long as a dense product of about six samples.
-        most = (SPARSE_BELOW * len(x) - 6) * x.shape[1]
+        most = (sparse_below(weight.shape[0]) * len(x) - 6) * x.shape[1]
         if sparse.mark(x, marks) < most:
             return _SparseLinear.apply(input, weight, bias, (x, marks, 0))  # type: ignore[no-any-return]
         # In normalized images, another number stands for the background.
@@ -62,7 +62,7 @@ def _is_usual(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
         and not torch._C._are_functorch_transforms_active()
         and forward_ad._current_level < 0
         and not torch.compiler.is_compiling()
-        and not torch.jit.is_tracing()
+        and not torch._C._is_tracing()
     )
 
 

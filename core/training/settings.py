@@ -5,8 +5,14 @@ from typing import Annotated, Literal
 from pydantic import AliasChoices, BaseModel, Field, PositiveFloat
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
-#: Skipping zeros beats a dense product below this share of other inputs: see `benchmarks/steps.py`.
-SPARSE_BELOW = 0.6
+
+
+def sparse_below(outputs: int) -> float:
+    """The share of inputs that are not zero, below which a layer gains by skipping the others.
+
+    A wide layer's rows no longer fit the first cache. `benchmarks/steps.py` measures both ways.
+    """
+    return 0.6 if outputs <= 320 else 0.4
 
 
 class Hyperparameters(BaseModel, extra="forbid"):

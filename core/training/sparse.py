@@ -11,8 +11,7 @@ from numba import types
 
 from waflnet.core.data.store import Array
 from waflnet.core.training.kernels import ROW, TABLE, compiled, move, piece, transpose
-from waflnet.core.training.lanes import count_bits, item, load, lowest_bit, nonzero, store, zeros
-from waflnet.core.training.simd import prefetch
+from waflnet.core.training.lanes import count_bits, item, load, lowest_bit, nonzero, prefetch, store, zeros
 
 BLOCK = 32
 MARKS = types.uint64[:, :, ::1]

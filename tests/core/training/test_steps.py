@@ -1,6 +1,8 @@
 """The accelerated step and the compiled update against torch's autograd and optimizers."""
 
 import copy
+import math
+from itertools import product
 
 import numpy as np
 import pytest
@@ -14,14 +16,18 @@ from waflnet.core.data.store import Samples
 from waflnet.core.models import MLP
 from waflnet.core.scenario import Training
 from waflnet.core.tasks import Classification
+from waflnet.core.tasks.regression import Regression
 from waflnet.core.training.choice import choose_step
 from waflnet.core.training.settings import StepChoice
+from waflnet.core.training.step import Proximal, Shift
 from waflnet.core.training.structure import linear_stack
 from waflnet.core.training.trainer import Trainer
 
 OPTIMIZERS = [
     {"kind": "adam", "eps": 1e-4},
     {"kind": "adam", "betas": [0.5, 0.9], "weight_decay": 0.1, "eps": 1e-3},
+    {"kind": "adamw", "eps": 1e-4},
+    {"kind": "adamw", "weight_decay": 0.5, "eps": 1e-4},
     {"kind": "sgd"},
     {"kind": "sgd", "momentum": 0.9, "weight_decay": 0.01},
 ]
@@ -37,8 +43,12 @@ OPTIMIZERS = [
     images=st.booleans(),
     optimizer=st.sampled_from(OPTIMIZERS),
     path=st.sampled_from(["sparse", "dense", "update only"]),
+    clip=st.sampled_from([None, None, 0.3]),
+    term=st.sampled_from([None, "proximal", "shift", "function"]),
 )
-def test_the_same_mathematics_as_torch(inputs, hidden, classes, count, batch, images, optimizer, path):
+def test_the_same_mathematics_as_torch(
+    inputs, hidden, classes, count, batch, images, optimizer, path, clip, term
+):
     rng = np.random.default_rng(count)
     count = count % (3 * batch) + 1  # over many steps, rounding at a ReLU's kink grows in any implementation
     x = (
@@ -50,25 +60,68 @@ def test_the_same_mathematics_as_torch(inputs, hidden, classes, count, batch, im
     torch.manual_seed(count)
     module = MLP((inputs,), classes, tuple(hidden))
     oracle = copy.deepcopy(module).double()
-    training = Training(optimizer=optimizer, lr=0.003, batch_size=batch, shuffle=False)
+    training = Training(optimizer=optimizer, lr=0.003, batch_size=batch, shuffle=False, clip=clip)
     choice = choose_step(module, training, samples)
     assert len(choice.layers) == len(hidden) + 1
     choice.sparse, choice.layers = path == "sparse", [] if path == "update only" else choice.layers
     trainer = Trainer(module, training, choice)
-    vector = trainer.train(trainer.train(trainer.vector(), samples, 1), samples, 1)
+    vector, other = trainer.vector(), torch.randn(trainer.layout.size) / 10
+    correction, penalty = {
+        None: (None, lambda w: 0),
+        "proximal": (Proximal(0.2, other), lambda w: 0.1 * (w - other).square().sum()),
+        "shift": (Shift(other), lambda w: w @ other.double()),
+        "function": (lambda w: w.sin(), lambda w: -w.cos().sum()),
+    }[term]
+    vector = trainer.train(trainer.train(vector, samples, 1, correction=correction), samples, 1)
 
     options = {key: value for key, value in optimizer.items() if key != "kind"}
-    kind = torch.optim.Adam if optimizer["kind"] == "adam" else torch.optim.SGD
+    kind = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "sgd": torch.optim.SGD}[optimizer["kind"]]
     stepper = kind(oracle.parameters(), lr=0.003, **options)
     x, y = torch.tensor(samples.x).double(), torch.tensor(samples.y)
-    for start in [*range(0, count, batch)] * 2:
+    for corrected, start in product((True, False), range(0, count, batch)):
         stepper.zero_grad()
-        nn.functional.cross_entropy(oracle(x[start : start + batch]), y[start : start + batch]).backward()
+        loss = nn.functional.cross_entropy(oracle(x[start : start + batch]), y[start : start + batch])
+        (loss + corrected * penalty(parameters_to_vector(oracle.parameters()))).backward()
+        nn.utils.clip_grad_norm_(oracle.parameters(), clip or math.inf)
         stepper.step()
     torch.testing.assert_close(vector, trainer.layout.flatten(oracle.state_dict()), atol=2e-5, rtol=0)
     torch.testing.assert_close(
         trainer.predict(vector, samples), oracle(x).detach().float(), atol=2e-4, rtol=0
     )
+
+
+@pytest.mark.parametrize(
+    ("task", "width", "y"),
+    [
+        (Classification(3, class_weights=[1, 5, 0.5]), 3, np.arange(20) % 3),
+        (Classification(3), 3, np.where(np.arange(20) % 4, np.arange(20) % 3, -100)),
+        (Classification(2), 1, np.arange(20) % 2),
+        (Classification(3), 3, (np.arange(60).reshape(20, 3) % 7 < 3).astype("f4")),
+        (Regression(), 1, np.linspace(-1, 1, 20, dtype="f4")),
+        (Regression("huber"), 2, np.linspace(-3, 3, 40, dtype="f4").reshape(20, 2)),
+    ],
+)
+@pytest.mark.parametrize("hidden", [(), (5,)])
+def test_a_stack_takes_every_built_in_loss(task, width, y, hidden):
+    torch.manual_seed(0)
+    module, samples = MLP((6,), width, hidden), Samples.of(torch.randn(20, 6).relu().numpy(), y)
+    fast, plain = (
+        Trainer.of(copy.deepcopy(module), Training(step=step, lr=0.01, batch_size=8), samples, task)
+        for step in ("auto", "autograd")
+    )
+    assert fast.choice.layers
+    vector = fast.train(fast.vector(), samples, 2)
+    torch.testing.assert_close(vector, plain.train(plain.vector(), samples, 2))
+    torch.testing.assert_close(fast.predict(vector, samples), plain.predict(vector, samples))
+    assert fast.loss(vector, samples) == pytest.approx(plain.loss(vector, samples))
+    if y.min() > -100:
+        assert fast.evaluate(vector, samples) == pytest.approx(plain.evaluate(vector, samples), abs=1e-5)
+
+
+def test_every_byte_is_read_as_its_quotient():
+    pixels = torch.arange(256, dtype=torch.uint8).view(4, 64)
+    samples = Samples.of(pixels.numpy(), np.arange(4))
+    assert torch.equal(Trainer.of(nn.Linear(64, 4), Training(), samples).batch(samples)[0], pixels / 255)
 
 
 class Forward(nn.Module):
@@ -145,7 +198,7 @@ def test_anything_else_goes_to_autograd(module):
 
 
 @pytest.mark.parametrize(
-    "optimizer", ["adamw", {"kind": "adam", "amsgrad": True}, {"kind": "sgd", "nesterov": True}]
+    "optimizer", ["rmsprop", {"kind": "adam", "amsgrad": True}, {"kind": "sgd", "nesterov": True}]
 )
 def test_other_optimizers_go_to_torch(optimizer):
     assert choose_step(Forward(plain), Training(optimizer=optimizer), SAMPLES).fused is None

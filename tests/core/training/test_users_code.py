@@ -40,10 +40,10 @@ def same_as_a_plain_loop(tmp_path, make, optimizer=torch.optim.SGD, x=X, logits=
         stepper.zero_grad()
         cross_entropy(logits(oracle(x[rows])), Y[rows]).backward()
         stepper.step()
-    for trainer in (first, second):
-        state = trainer.layout.unflatten(trainer.train(vector, samples, 1))
-        torch.testing.assert_close(state, dict(oracle.state_dict()), rtol=0, atol=0)
-        assert trainer.updates == 4
+    trained, rounding = first.train(vector, samples, 1), 2e-7 if first.choice.fused else 0
+    assert torch.equal(trained, second.train(vector, samples, 1))
+    torch.testing.assert_close(first.layout.unflatten(trained), dict(oracle.state_dict()), rtol=0, atol=rounding)
+    assert first.updates == second.updates == 4
 
 
 class Clipping(torch.optim.SGD):
