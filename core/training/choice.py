@@ -11,11 +11,18 @@ from waflnet.core.tasks import Task
 from waflnet.core.training.optimizers import optimizer_options
 from waflnet.core.training.settings import Hyperparameters, StepChoice, sparse_below
 from waflnet.core.training.structure import linear_stack, weight_and_bias
+from waflnet.core.training.swaps import has_convolutions
 
 
 def choose_step(
     module: nn.Module, training: Training, samples: Samples, task: Task | None = None
 ) -> StepChoice:
+    choice = _for_layers(module, training, samples, task)
+    choice.convolutions = training.step != "autograd" and has_convolutions(module)
+    return choice
+
+
+def _for_layers(module: nn.Module, training: Training, samples: Samples, task: Task | None) -> StepChoice:
     plain = all(p.dtype == torch.float32 and p.is_contiguous() for p in module.parameters())
     if training.step == "autograd" or not plain:
         return StepChoice()

@@ -43,7 +43,9 @@ class StackStep:
         self._settings, self._sparse = choice.fused, choice.sparse
         names = [weight_and_bias(layer) for layer in choice.layers]
         #: Each layer's outputs and inputs, and the places of its weight and its bias in a vector.
-        self._places: list[tuple[Any, ...]] = [(*layout.template[w].shape, layout.slices[w], layout.slices[b]) for w, b in names]
+        self._places: list[tuple[Any, ...]] = [
+            (*layout.template[w].shape, layout.slices[w], layout.slices[b]) for w, b in names
+        ]
         self._classes = self._places[-1][0]
         self._widths = [self._places[0][1], *(place[0] for place in self._places)]
         if self._sparse:  # the added units stay at zero, since their gradients are zero

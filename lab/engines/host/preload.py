@@ -41,6 +41,8 @@ def _load_kinds(plan: Plan) -> None:
     """The built-in ones. A user's code runs in participants alone."""
     if not plan.step.fused:
         import_module("torch._dynamo")  # every torch optimizer imports it
+    if plan.step.sparse:
+        import_module("waflnet.core.training.linear")
     if plan.step.convolutions:
         import_module("waflnet.core.training.convolution.rewriting")
     if ":" not in plan.scenario.model.kind:

@@ -42,7 +42,9 @@ def same_as_a_plain_loop(tmp_path, make, optimizer=torch.optim.SGD, x=X, logits=
         stepper.step()
     trained, rounding = first.train(vector, samples, 1), 2e-7 if first.choice.fused else 0
     assert torch.equal(trained, second.train(vector, samples, 1))
-    torch.testing.assert_close(first.layout.unflatten(trained), dict(oracle.state_dict()), rtol=0, atol=rounding)
+    torch.testing.assert_close(
+        first.layout.unflatten(trained), dict(oracle.state_dict()), rtol=0, atol=rounding
+    )
     assert first.updates == second.updates == 4
 
 
