@@ -1,4 +1,4 @@
-"""Linear layers that skip zeros under autograd, against plain PyTorch."""
+"""Linear layers that skip zeros or use NumPy's BLAS under autograd, against plain PyTorch."""
 
 from copy import deepcopy
 
@@ -7,7 +7,9 @@ import torch
 from torch import nn
 
 from waflnet.core.data.store import Samples
+from waflnet.core.pretrained import huggingface
 from waflnet.core.scenario import Training
+from waflnet.core.tasks.language_model import LanguageModel
 from waflnet.core.training import linear
 from waflnet.core.training.swaps import swapped
 from waflnet.core.training.trainer import Trainer
@@ -18,6 +20,8 @@ def skipping(monkeypatch):
     """Small layers count too. It lists the batches that skipped their zeros."""
     batches, forward = [], linear.sparse.forward
     monkeypatch.setattr(linear, "FEWEST_WEIGHTS", 0)
+    monkeypatch.setattr(linear, "MANY_WEIGHTS", 0)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     monkeypatch.setattr(linear.sparse, "forward", lambda x, *rest: batches.append(x) or forward(x, *rest))
     torch.manual_seed(0)
     return batches
@@ -102,14 +106,37 @@ def tangent(layer, x):
         lambda layer, x: torch.func.vmap(layer)(x.expand(2, -1, -1)),
         lambda layer, x: torch.autocast("cpu")(layer)(x),
         lambda layer, x: layer(input=x.T.contiguous().T),
-        lambda layer, x: layer(x.view(2, 20, 70)),
+        lambda layer, x: torch.autograd.grad(
+            layer(x.view(2, 20, 70).transpose(0, 1)).relu_().sum(), layer.weight
+        ),
         lambda layer, x: layer(x.to_sparse()),
         lambda layer, x: layer(x.index_fill(0, torch.tensor(3), torch.nan)),
         lambda layer, x: deepcopy(layer).apply(lambda copy: nn.init.ones_(copy.weight))(x),
     ],
 )
-def test_other_uses_of_a_layer_mean_what_they_meant(use):
-    layer, x = nn.Linear(70, 32), inputs(40, 70)
+@pytest.mark.parametrize("dense", [False, True])
+def test_other_uses_of_a_layer_mean_what_they_meant(use, dense):
+    layer, x = nn.Linear(70, 32), inputs(40, 70) + dense * torch.randn(40, 70) / 3
     expected = use(layer, x.clone())
     with swapped(linear.linear_swaps(layer)):
         torch.testing.assert_close(use(layer, x), expected, equal_nan=True, atol=1e-3, rtol=1e-4)
+
+
+@pytest.mark.extras
+@pytest.mark.slow
+@pytest.mark.parametrize("lora", [None, 2])
+def test_gpt2_trains_as_in_plain_pytorch(lora):
+    config = {"model_type": "gpt2", "n_layer": 2, "n_embd": 32, "n_head": 2, "vocab_size": 50}
+    module = huggingface(0, head="CausalLM", config=config, lora=lora)
+    assert {type(part).__name__ for part in linear.linear_swaps(module)} >= {"Conv1D", "NewGELUActivation"}
+    samples = Samples.of(torch.randint(50, (12, 16)).numpy())
+    fast, plain = (
+        Trainer.of(
+            deepcopy(module),
+            Training(step=step, optimizer="sgd", lr=0.5, batch_size=4),
+            samples,
+            LanguageModel(),
+        )
+        for step in ("auto", "autograd")
+    )
+    torch.testing.assert_close(*(each.train(each.vector(), samples, 1) for each in (fast, plain)))
