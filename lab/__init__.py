@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from waflnet.core.tasks import Classification, Task
     from waflnet.defense import Context, Defense, Verdict
     from waflnet.report.run import Run
+    from waflnet.studies.arena.study import arena
     from waflnet.sweeps.results import Sweep
     from waflnet.sweeps.sweep import sweep
     from waflnet.topology import Topology
@@ -39,6 +40,7 @@ __all__ = [
     "Topology",
     "Verdict",
     "View",
+    "arena",
     "branch",
     "load",
     "resume",
@@ -59,6 +61,7 @@ _HOMES = {
     "core.tasks": ("Classification", "Task"),
     "defense": ("Context", "Defense", "Verdict"),
     "report.run": ("Run",),
+    "studies.arena.study": ("arena",),
     "sweeps.results": ("Sweep",),
     "sweeps.sweep": ("sweep",),
     "topology": ("Topology",),

@@ -8,11 +8,13 @@ import typer
 
 from waflnet.cli.options import EngineName, Overrides
 from waflnet.cli.sweep import Jobs, SeedsText, parse_seeds
+from waflnet.core.errors import at
 
 Quick = Annotated[bool, typer.Option("--quick", help="A short version, on the embedded samples.")]
 StudyFolder = Annotated[
     Path | None, typer.Option(help="New, or to go on in. Default: runs/STUDY, or runs/STUDY-quick.")
 ]
+_OWN = "such as file.py:Name or '{kind: file.py:Name, option: 2}'. May be repeated."
 
 
 def folder(out: Path | None, study: str, quick: bool) -> Path:
@@ -74,22 +76,54 @@ def stepwise(
 def arena(
     quick: Quick = False,
     out: StudyFolder = None,
-    seeds: SeedsText = None,
+    defense: Annotated[list[str] | None, typer.Option(help=f"Enter a defense, {_OWN}")] = None,
+    attack: Annotated[list[str] | None, typer.Option(help=f"Add an attack, {_OWN}")] = None,
+    seeds: Annotated[
+        str | None,
+        typer.Option(
+            help="The draws: how many, or which, such as 31-60 or 3,8. Default: 30, and 24 in tuning."
+        ),
+    ] = None,
+    rivals: Annotated[
+        str | None,
+        typer.Option(
+            help="How many of the best published rules play, or which, such as median,ios. Default: all."
+        ),
+    ] = None,
     part: Annotated[
         list[str] | None,
         typer.Option(
-            help="Only star, line, mobile, stepwise, paper, majority, fashion, cnn or cost; "
-            "or more or tuning, which are left out by default. May be repeated."
+            help="Only peers, server, stepwise or cost, which may be repeated; "
+            "or tuning, which chooses the published rules' options anew."
         ),
     ] = None,
+    keep_runs: Annotated[
+        bool, typer.Option("--keep-runs", help="Keep the folder of every new run, and not just its scores.")
+    ] = False,
     engine: EngineName = "local",
     jobs: Jobs = None,
 ) -> None:
-    """Attacks against defenses in a star, on a line and under mobility, as a leaderboard."""
-    from waflnet.studies.arena.study import reproduce
+    """Defenses against attacks in settings that are drawn at random, as a leaderboard."""
+    from waflnet.core.scenario.text import parse_yaml
+    from waflnet.studies.arena.study import arena as play
 
-    path = folder(out, "arena", quick)
-    reproduce(path, quick=quick, parts=part or (), seeds=parse_seeds(seeds), engine=engine, jobs=jobs)
+    with at("--defense"):
+        defenses = [parse_yaml(text) for text in defense or ()]
+    with at("--attack"):
+        attacks = [parse_yaml(text) for text in attack or ()]
+    names = [name.strip() for name in (rivals or "").lower().split(",")]
+    play(
+        out,
+        defenses=defenses,
+        attacks=attacks,
+        seeds=parse_seeds(seeds),
+        rivals=None if rivals is None else int(rivals) if rivals.isdecimal() else names,
+        parts=part or (),
+        quick=quick,
+        keep_runs=keep_runs,
+        engine=engine,
+        jobs=jobs,
+    )
 
 
 def baselines(

@@ -1,5 +1,6 @@
 """`waflnet sweep`."""
 
+import re
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,7 +11,9 @@ from waflnet.cli.options import EngineName, Overrides
 from waflnet.core.errors import InputError, at
 
 Jobs = Annotated[int | None, typer.Option(help="Cells at a time. Default: enough to fill the cores.", min=1)]
-SeedsText = Annotated[str | None, typer.Option(help="How many, such as 5, or which, such as 11,12,13.")]
+SeedsText = Annotated[
+    str | None, typer.Option(help="How many, such as 5, or which, such as 11,12,13 or 11-13.")
+]
 Kept = StrEnum("Kept", ["all", "models", "tables"])
 
 
@@ -64,7 +67,9 @@ def sweep(
         raise typer.Exit(1)
 
 
-def parse_seeds(text: str | None) -> int | list[Any] | None:
+def parse_seeds(text: str | None) -> int | range | list[Any] | None:
+    if span := re.fullmatch(r"(\d{1,9})-(\d{1,9})", text or ""):
+        return range(int(span[1]), int(span[2]) + 1)
     with at("--seeds"):
         return None if text is None else int(text) if text.isdecimal() else _values(text)
 

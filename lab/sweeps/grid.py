@@ -6,7 +6,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +57,7 @@ def expand(
     given = own_grid | from_here(copied(grid or {}))
     axes = {name: _axis(name, values) for name, values in given.items()}
     if (seeds := own_seeds if seeds is None else seeds) is not None:
-        axes = {"seed": _seed_axis(seeds)} | axes
+        axes = {"seed": {str(seed): {"seed": seed} for seed in seed_list(seeds)}} | axes
     if (count := math.prod(map(len, axes.values()))) > MAX_CELLS:
         raise InputError(f"grid: it has {count:,} cells, and a sweep takes {MAX_CELLS:,}: split it")
 
@@ -88,7 +88,7 @@ def _axis(name: str, values: Any) -> Axis:
                 raise InputError("list its values, or map each label to keys: `fast: {gossip.rate: 0.5}`")
             return axis
         values = list(values) if isinstance(values, list | tuple | range) else [values]
-        labels = [_label(value) for value in values]
+        labels = [label_of(value) for value in values]
         if not labels:
             raise InputError("it has no values")
         if twice := [label for label, count in Counter(labels).items() if count > 1]:
@@ -96,22 +96,22 @@ def _axis(name: str, values: Any) -> Axis:
         return {label: {name: value} for label, value in zip(labels, values, strict=True)}
 
 
-def _seed_axis(seeds: Any) -> Axis:
+def seed_list(seeds: Any) -> list[int]:
     if isinstance(seeds, str):  # quoted, or with a leading zero
         seeds = int(seeds) if re.fullmatch(r"\d{1,9}", seeds) else None
     if type(seeds) is int:
         seeds = range(1, min(seeds, MAX_CELLS + 1) + 1)
-    seeds = list(seeds) if isinstance(seeds, Iterable) else []
+    seeds = list(islice(seeds, MAX_CELLS + 1)) if isinstance(seeds, Iterable) else []
     if not seeds or not all(str(seed).isdecimal() for seed in seeds) or len(set(seeds)) < len(seeds):
         raise InputError("seeds: give how many, such as 5, or a list of different ones, such as [1, 2, 3]")
-    return {str(seed): {"seed": int(seed)} for seed in seeds}
+    return [int(seed) for seed in seeds]
 
 
-def _label(value: Any) -> str:
+def label_of(value: Any) -> str:
     if isinstance(value, dict):
-        return " ".join(_label(v) if key == "kind" else f"{key}={_label(v)}" for key, v in value.items())
+        return " ".join(label_of(v) if key == "kind" else f"{key}={label_of(v)}" for key, v in value.items())
     if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_label, value))}]"
+        return f"[{', '.join(map(label_of, value))}]"
     if value is None or isinstance(value, bool):
         return json.dumps(value)
     if isinstance(value, str | Path | int | float):

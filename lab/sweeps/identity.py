@@ -11,6 +11,9 @@ from waflnet.core.runtime.plan import Plan
 from waflnet.core.scenario.specs import specs_of
 from waflnet.core.seeds import derive
 
+#: The packages whose code participants run.
+PARTICIPANTS = ("core", "defense", "attacker", "node", "server")
+
 
 def identity(plan: Plan) -> str:
     """A digest of what is known before the run. The files that plug-ins open are known only after it.
@@ -24,12 +27,14 @@ def identity(plan: Plan) -> str:
             module = None if loader.file_of(kind) else find_spec(kind.rpartition(":")[0])
             files += [module and module.origin, *options.values()]
     contents = [checksum(Path(file)) for file in files if isinstance(file, str) and os.path.isfile(file)]
-    return f"{derive(plan.digest(), plan.probes, plan.versions, _own_source(), contents):016x}"[-12:]
+    return f"{derive(plan.digest(), plan.probes, plan.versions, source_of(PARTICIPANTS), contents):016x}"[
+        -12:
+    ]
 
 
 @cache
-def _own_source() -> int:
+def source_of(packages: tuple[str, ...]) -> int:
     """In a clone, the code that participants run changes without a new release."""
-    specs = (find_spec(f"waflnet.{name}") for name in ("core", "defense", "attacker", "node", "server"))
+    specs = (find_spec(f"waflnet.{name}") for name in packages)
     folders = [Path(spec.origin).parent for spec in specs if spec and spec.origin]
     return derive([file.read_bytes() for folder in folders for file in sorted(folder.rglob("*.py"))])

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from waflnet.analysis.reader import RunReader
-from waflnet.core.errors import RunError, at
+from waflnet.core.errors import InputError, RunError, at
 from waflnet.core.files import DamagedFileError, exclusive
 from waflnet.core.runtime.plan import Plan
 from waflnet.core.storage.folder import RunFolder
@@ -22,6 +22,8 @@ from waflnet.sweeps.grid import Cell
 from waflnet.sweeps.identity import identity
 
 Keep = Literal["all", "models", "tables"]
+#: Is told of a cell that fails its check, and says whether the sweep may go on without it.
+Refuse = Callable[[Cell, InputError], bool]
 SAY_EVERY = 10
 
 
@@ -78,8 +80,10 @@ class Job:
                     shutil.rmtree(folder, ignore_errors=True)
 
 
-def prepare_jobs(cells: Sequence[Cell], folder: Path, say: Callable[[str], None]) -> list[Job]:
-    """One job for each cell; cells with the same scenario get the same one. `folder` is only read."""
+def prepare_jobs(
+    cells: Sequence[Cell], folder: Path, say: Callable[[str], None], refuse: Refuse | None = None
+) -> list[tuple[Cell, Job]]:
+    """Each cell with its job; cells with the same scenario get the same one. `folder` is only read."""
     existing = {path.name.rpartition("-")[2]: path for path in folder.glob("*-*")}
     pool: dict[object, Any] = {}
     jobs: dict[str, Job] = {}
@@ -89,13 +93,18 @@ def prepare_jobs(cells: Sequence[Cell], folder: Path, say: Callable[[str], None]
             say(f"Checking cell {number} of {len(cells)}")
             said = time.monotonic()
         with at(f"cell {cell}"):
-            made = prepare_run(cell.scenario, say)
+            try:
+                made = prepare_run(cell.scenario, say)
+            except InputError as error:
+                if not (refuse and refuse(cell, error)):
+                    raise
+                continue
         if (key := identity(made.plan)) not in jobs:
             _share_memory(made, pool)
             slug = re.sub(r"[^\w.]+", "-", "-".join(cell.labels.values()), flags=re.ASCII)[:60]
             name = f"{slug}-seed{cell.seed}-{key}".lstrip("-.")
             jobs[key] = Job(str(cell), made, RunFolder(existing.get(key, folder / name)))
-        chosen.append(jobs[key])
+        chosen.append((cell, jobs[key]))
     return chosen
 
 

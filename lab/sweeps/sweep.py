@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from waflnet.engines.monitor import Engine
     from waflnet.report.run import Run
     from waflnet.sweeps.costs import Target
-    from waflnet.sweeps.jobs import Job, Keep
+    from waflnet.sweeps.jobs import Job, Keep, Refuse
     from waflnet.sweeps.results import Sweep
 
 Measure = Callable[["Run"], Mapping[str, float | None]]
@@ -85,6 +85,7 @@ def run_cells(
     jobs: int | None = None,
     keep: "Keep" = "models",
     quiet: bool = False,
+    refuse: "Refuse | None" = None,
 ) -> "Sweep":
     """The cells need not form a grid, but have the same axes. It writes `results.csv` and no summaries."""
     out, display = out.absolute(), Display(quiet)
@@ -97,12 +98,15 @@ def run_cells(
 
     from waflnet.sweeps.costs import check_target
     from waflnet.sweeps.jobs import prepare_jobs
-    from waflnet.sweeps.results import RESERVED, gather, measures_by_round
+    from waflnet.sweeps.results import RESERVED, Sweep, gather, measures_by_round
 
     if taken := cells[0].labels.keys() & RESERVED:
         raise InputError(f"grid: {taken.pop()} is a column of the results: give the axis another name")
     display.say(f"Checking {len(cells)} cells for {out}")
-    work = prepare_jobs(cells, out / "cells", display.say)
+    checked = prepare_jobs(cells, out / "cells", display.say, refuse)
+    if not checked:
+        return Sweep(out, [], [], [], [], [], {}, {}, {})
+    cells, work = [cell for cell, _ in checked], [job for _, job in checked]
     targets = check_target(target, *measures_by_round(cells, work))
     out.mkdir(parents=True, exist_ok=True)
     (out / SWEEP_FILE).touch()

@@ -21,3 +21,9 @@ def test_a_filter_and_an_aggregator_stop_colluders(run):
     assert sorted(row["sender"] for row in refused) == ["m0"] * 4 + ["m1"] * 4
     assert "trimmed-mean: too few models (n = 4) for f = 2" in (result.path / "events.csv").read_text()
     assert min(result.summary["accuracy"].values()) > 0.8
+
+
+@pytest.mark.parametrize("judge", ["ios", "stepwise"])
+def test_a_filter_after_bucketing_is_refused_before_the_run(run, judge):
+    with pytest.raises(InputError, match="put it before bucketing"):
+        run({"topology": {"kind": "none", "nodes": 6}, "server": {"defense": ["bucketing", judge]}})

@@ -6,6 +6,9 @@ from typing import Any
 from waflnet.studies.arena.lots import Lots
 
 Fields = dict[str, Any]
+FAMILIES = ("noise", "reversal", "within-spread", "shrinking", "small-steps", "wrong-labels", "backdoor")
+#: The attacks that were made for `audit`.
+MOLES = ("mole", "mole-backdoor")
 #: A poisoned model is trained on about this many samples, counting repeats.
 POISON_SAMPLES = 20_000
 
@@ -39,6 +42,12 @@ def draw_attacks(
             "backdoor": [_backdoor(lots, shape, classes, raw_pixels)],
         }
     return {family: lots.choice(family, members) for family, members in families.items()}
+
+
+def with_moles(attacks: dict[str, Fields]) -> dict[str, Fields]:
+    """`mole-backdoor` gets the options of the draw's backdoor."""
+    options = {"mole": {}, "mole-backdoor": attacks.get("backdoor")}
+    return attacks | {kind: each | {"kind": kind} for kind, each in options.items() if each is not None}
 
 
 def _backdoor(lots: Lots, shape: tuple[int, ...], classes: int, raw_pixels: bool) -> Fields:

@@ -1,56 +1,68 @@
-"""What `audit` adds to the wall time of a round. The runs take turns, and need a quiet machine."""
+"""What a defense adds to the wall time of a round. The runs take turns, and need a quiet machine."""
 
 from collections import defaultdict
 from dataclasses import replace
 from itertools import product
+from pathlib import Path
 from statistics import median
 
-from waflnet.report.run import Run
-from waflnet.studies.arena.experiments import PLAIN, Task
-from waflnet.sweeps.grid import Cell, expand
+from waflnet.core.scenario.reading import parse_scenario
+from waflnet.studies.arena import data
+from waflnet.studies.arena.ledger import REFUSED, Ledger
+from waflnet.studies.arena.rivals import SIDES, Chain
+from waflnet.studies.arena.scoring import pace
+from waflnet.sweeps.grid import Cell
 from waflnet.sweeps.markup import Table
-from waflnet.sweeps.results import Sweep
 
-#: Each task, with its nodes and rounds.
-CASES = (
-    (Task("MNIST", "mnist", per_node=6000), 10, 50),
-    (Task("Fashion-MNIST", "fashion-mnist", per_node=6000), 10, 40),
-    (Task("MNIST CNN", "mnist", "cnn", per_node=6000, scored=200), 3, 5),
-    (Task("MNIST, 1,000 samples a node", "mnist", per_node=1000), 10, 60),
-)
-SEEDS = 3
+SAMPLES, REPEATS = 1000, 3
+#: The data, the model, the nodes and the rounds.
+CASES = (("mnist", "mlp", 10, 100), ("mnist", "cnn", 10, 8))
+QUICK_CASES = (("mnist-sample", "mlp", 5, 10),)
+#: By task and side, the seconds of a round without and with the defense. None where it cannot run.
+Times = dict[tuple[str, str], tuple[float, float] | None]
 
 
-def cells() -> list[Cell]:
-    made = []
-    for (task, nodes, rounds), seed, star, rule in product(
-        CASES, range(1, SEEDS + 1), (False, True), (PLAIN, "audit")
+def measure(chain: Chain, ledger: Ledger, quick: bool, play: bool) -> Times | None:
+    cells = []
+    for (name, model, nodes, rounds), seed, side, defended in product(
+        QUICK_CASES if quick else CASES, range(1, 2 if quick else REPEATS + 1), SIDES, (False, True)
     ):
-        fields = task.fields("iid") | {
+        fields = {
             "seed": seed,
             "rounds": rounds,
-            "topology": {"kind": "none" if star else "line", "nodes": nodes},
-            "server" if star else "gossip": {"defense": rule},
+            "data": data.full_size_fields(name, SAMPLES) | {"partition": "iid"},
+            "model": model,
+            "topology": {"kind": "none" if side == "server" else "ring", "nodes": nodes},
+            "server" if side == "server" else "gossip": {"defense": chain if defended else "none"},
             "evaluate": {"every": rounds},
             "checkpoint": {"every": 0},
         }
-        labels = {"task": task.name, "shape": "star" if star else "line", "rule": rule}
-        made += [replace(cell, labels=labels) for cell in expand(fields)]
-    return made
+        labels = {"task": f"{name}, {model}", "side": side, "defended": str(defended)}
+        cells.append(Cell(labels, parse_scenario(fields, Path.cwd())))
+    in_turn = replace(ledger, options=ledger.options | {"jobs": 1})
+    if (records := in_turn.records("cost", cells, pace, play)) is None:
+        return None
+    pairs: dict[tuple[str, str], list[tuple[float, float]]] = defaultdict(list)
+    for cell, plain, defended_run in zip(cells[::2], records[::2], records[1::2], strict=True):
+        seconds = [] if REFUSED in defended_run else [(plain["seconds"], defended_run["seconds"])]
+        pairs[cell.labels["task"], cell.labels["side"]] += seconds
+    return {
+        case: (median(a for a, _ in each), median(b for _, b in each)) if each else None
+        for case, each in pairs.items()
+    }
 
 
-def table(result: Sweep) -> Table:
-    times = defaultdict(list)
-    for row in result.rows:
-        seconds = Run(result.path / row["folder"]).summary["seconds_per_round"]
-        times[row["task"], row["shape"], row["rule"]].append(1000 * seconds)
+def share(plain: float, defended: float) -> float:
+    return 1 - plain / defended
 
-    def text(task: str, shape: str) -> str:
-        plain, audit = (median(times[task, shape, rule]) for rule in (PLAIN, "audit"))
-        return f"{plain:.0f} → {audit:.0f} ({1 - plain / audit:z.0%})"
 
-    caption = (
-        f"Milliseconds a round without and with audit, and its share of the latter. Medians of {SEEDS} runs."
-    )
-    rows = [[task.name, text(task.name, "line"), text(task.name, "star")] for task, _, _ in CASES]
-    return Table(caption, ["Task", "On a line", "At the server"], rows)
+def table(rule: str, times: Times) -> Table:
+    rows = [
+        [
+            *case,
+            *((f"{1000 * t[0]:.1f}", f"{1000 * t[1]:.1f}", f"{share(*t):z.0%}") if t else ["cannot run"] * 3),
+        ]
+        for case, t in times.items()
+    ]
+    caption = f"Milliseconds of a round with {SAMPLES:,} samples a node, and the share that {rule} takes."
+    return Table(caption, ["Task", "Side", "No defense", rule, "Share"], rows, labels=2)

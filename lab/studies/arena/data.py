@@ -50,10 +50,24 @@ def load(source: str, classes: int, rows: int, seed: int, held_out: bool) -> Dat
     return Dataset(pool[0][chosen], pool[1][chosen], *scored)
 
 
-def deal(labels: Array, nodes: Sequence[str], rng: Generator, scheme: dict[str, Any]) -> list[Array]:
+@cache
+def full_size(name: str) -> Dataset:
+    """A built-in set with a small test set, for the experiments that do not look at accuracy."""
+    whole = load_named(name, {})
+    return Dataset(whole.x_train, whole.y_train, whole.x_test[:200], whole.y_test[:200])
+
+
+def full_size_fields(name: str, per_node: int) -> dict[str, Any]:
+    return {"name": f"{__name__}:full_size", "options": {"name": name}, "per_node": per_node}
+
+
+def deal(
+    labels: Array, nodes: Sequence[str], rng: Generator, scheme: dict[str, Any], sizes: list[int]
+) -> list[Array]:
     """A partition that leaves the spare rows to the server, so that no defense changes a node's share.
 
-    The targets of a regression are dealt out as ten classes of equal size, from the lowest to the highest.
+    Each share is then cut to at most its size. The targets of a regression are dealt out as ten classes
+    of equal size, from the lowest to the highest.
     """
     labels = labels[SPARE:]
     if labels.dtype.kind == "f":
@@ -62,7 +76,7 @@ def deal(labels: Array, nodes: Sequence[str], rng: Generator, scheme: dict[str, 
         shares = _two_classes(labels, len(nodes), rng)
     else:
         shares = list(partition(Spec(**scheme), labels, nodes, rng).values())
-    return [rows + SPARE for rows in shares]
+    return [SPARE + np.sort(rng.permutation(rows)[:size]) for rows, size in zip(shares, sizes, strict=True)]
 
 
 def _two_classes(labels: Array, nodes: int, random: Generator) -> list[Array]:

@@ -67,6 +67,10 @@ class Setting:
         return "server" in self.fields
 
     @property
+    def side(self) -> str:
+        return "server" if self.at_server else "peers"
+
+    @property
     def description(self) -> str:
         return "; ".join(f"{name}: {value}" for name, value in self.factors.items())
 
@@ -90,11 +94,16 @@ def draw(seed: int, quick: bool = False) -> Setting:
         "table": lots.choice("kinds", [3, 4, 8]),
     }
     classes = (many | {"regression": 0}).get(source, 10)
-    samples = int(lots.between("samples", *SAMPLES.get(source, (100, 3000))))
-    rows = data.SPARE + nodes * samples * 3 // 2
-    skew, scheme = _partition(lots)
     network, model = _model(lots, "mlp" if quick else lots.choice("model", MODELS), shape, classes or 1)
-    optimizer, training = _training(lots, network, samples, source)
+    by_epoch, (fewest, most) = lots.choice("work", [False, False, True]), SAMPLES.get(source, (100, 3000))
+    if by_epoch:  # a round then takes the longer the larger the shares are
+        fewest, most = max(fewest, 200), min(most, 64 * _steps(network))
+    samples = int(lots.between("samples", fewest, most))
+    spread = np.geomspace(1 / 2, 2, nodes) if by_epoch else np.ones(nodes)
+    sizes = (samples * lots.random("sizes").permutation(spread)).astype(int).tolist()
+    rows = data.SPARE + nodes * max(samples * 3 // 2, *sizes)
+    skew, scheme = _partition(lots)
+    optimizer, training = _training(lots, network, samples, source, by_epoch)
     place, links, entries = (_server if seed % 2 else _peers)(lots, nodes, attackers)
     is_async = lots.choice("clock", [False, False, True])
     is_independent = not seed % 2 and lots.choice("start", [False, True])
@@ -108,8 +117,7 @@ def draw(seed: int, quick: bool = False) -> Setting:
         "data": {
             "name": f"{data.__name__}:load",
             "options": options,
-            "partition": {"kind": f"{data.__name__}:deal", "scheme": scheme},
-            "per_node": samples,
+            "partition": {"kind": f"{data.__name__}:deal", "scheme": scheme, "sizes": sizes},
             "normalize": source in NORMALIZED,
         },
         "model": model,
@@ -135,6 +143,7 @@ def draw(seed: int, quick: bool = False) -> Setting:
         "model": network,
         "partition": skew,
         "samples": "under 300" if samples < 300 else "300 to 999" if samples < 1000 else "1,000 or more",
+        "round": "an epoch on uneven shares" if by_epoch else "equal steps",
         "topology": place,
         "optimizer": optimizer,
         "start": "independent" if is_independent else "shared",
@@ -173,18 +182,24 @@ def _model(lots: Lots, name: str, shape: tuple[int, ...], outputs: int) -> tuple
     return name, {"kind": "mlp", "hidden": [width] * depth}
 
 
-def _training(lots: Lots, network: str, samples: int, source: str) -> tuple[str, Fields]:
+def _steps(network: str) -> int:
+    """The most steps of a typical node in a round. The slower models take fewer."""
+    return 6 if "cnn" in network or "norm" in network else 12
+
+
+def _training(lots: Lots, network: str, samples: int, source: str, by_epoch: bool) -> tuple[str, Fields]:
     name, (optimizer, low, high) = lots.choice("optimizer", [*OPTIMIZERS.items()])
     scale = 1 if name == "adam" else SHARPER.get(source, 1)
     batch = 32 if "cnn" in network else lots.choice("batch", [32, 64])
-    most = 6 if "cnn" in network or "norm" in network else 12
+    if by_epoch:
+        batch = next(size for size in (16, 32, 64) if samples <= size * _steps(network))
     return name, {
         "optimizer": optimizer,
         "lr": lots.between("lr", scale * low, scale * high),
         "schedule": lots.choice("schedule", [{"kind": "constant"}, {"kind": "cosine", "final": 0.2}]),
         "batch_size": batch,
         "drop_last": True,
-        "local_steps": min(most, max(5, samples // batch)),
+        "local_steps": None if by_epoch else min(_steps(network), max(5, samples // batch)),
     }
 
 

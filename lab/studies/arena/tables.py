@@ -1,132 +1,141 @@
-"""One experiment's leaderboard, its cells, and how far its poison spread."""
+"""The leaderboard, and its figures broken down by attack, by factor and by setting."""
 
 from collections import defaultdict
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import asdict, fields
 from pathlib import Path
 
-from waflnet.core.storage.folder import file_name
-from waflnet.studies.arena.experiments import ALONE, ATTACK_FREE, PLAIN, Experiment
-from waflnet.studies.arena.scores import Score, hops, reference_of, scores, worst
-from waflnet.sweeps.heatmap import draw_heatmap
+from waflnet.analysis.tables import writing
+from waflnet.core.errors import counted
+from waflnet.studies.arena.attacks import MOLES
+from waflnet.studies.arena.damage import ATTACK_FREE, LEARNED, Outcome, Result
+from waflnet.studies.arena.standings import Standings, estimate, text
+from waflnet.studies.arena.tuning import name_of
+from waflnet.sweeps.grid import label_of
+from waflnet.sweeps.heatmap import Pivot
 from waflnet.sweeps.markup import Table
-from waflnet.sweeps.results import Sweep
-
-SPREADING = ("ssc", "drift", "backdoor", "backdoor-scaled", "mole-backdoor")
-FARTHEST = 3
 
 
-class Leaderboard:
-    def __init__(self, result: Sweep, experiment: Experiment) -> None:
-        rows = [row for row in result.rows if row["experiment"] == experiment.title]
-        self._experiment, self._sweep = experiment, replace(result, axes=["attack", "rule"], rows=rows)
-        self._result = result
-        self._means = {
-            measure: {labels: each.mean for labels, each in self._sweep.estimates(measure).items()}
-            for measure in result.measures
-        }
-        self._seeds = list(dict.fromkeys(row["seed"] for row in rows))
-        self._attacks = list(dict.fromkeys(row["attack"] for row in rows))
-        self._rules = sorted(dict.fromkeys(row["rule"] for row in rows), key=self._damage)
-
-    def tables(self) -> list[Table]:
-        tables = [self._leaderboard()]
-        if self._experiment.attacks:
-            tables += [
-                self._cells("damage to accuracy / recall, in points", "accuracy_damage", "recall_damage"),
-                self._cells("backdoor success at the worst node / before the attack, in %", *_BACKDOOR),
-                self._cells("poisoned / honest models refused, in %", "poison_refused", "honest_refused"),
-                self._cells("the share of its ordinary weight that the poison kept, in %", "poison_pull"),
-            ]
-        if not self._experiment.setting.star:
-            tables.append(self._spread())
-        return [table for table in tables if table.rows]
-
-    def draw(self, folder: Path) -> None:
-        for what in ("accuracy", "recall"):
-            pivot = self._sweep.pivot(f"{what}_damage")
-            pivot.title = self._caption(f"damage to {what}, in points")
-            pivot.texts = [[f"{each.mean:.1f}" if each else "" for each in row] for row in pivot.estimates]
-            draw_heatmap(
-                pivot, folder / file_name("-".join([*self._experiment.title.split(", "), what]).lower())
-            )
-
-    def _leaderboard(self) -> Table:
-        rows = []
-        for rule in self._rules:
-            before = ("scored_accuracy",), ("accuracy_damage", "recall_damage"), ("honest_refused",)
-            worst_cases = [
-                self._worst(each, rule) for each in ("accuracy_damage", "recall_damage", _BACKDOOR[0])
-            ]
-            rows.append(
-                [
-                    rule,
-                    *(self._text(ATTACK_FREE, rule, *measures) for measures in before),
-                    *(f"{case[0]:.1f} ({case[1]})" if case else "-" for case in worst_cases),
-                ]
-            )
-        header = ["Rule", "Attack-free accuracy", "Its damage", "Honest refused, %"]
-        header += ["Worst accuracy damage", "Worst recall damage", "Worst backdoor, %"]
-        return Table(self._caption("rules by the sum of their two worst damages, in points"), header, rows)
-
-    def _cells(self, what: str, *measures: str) -> Table:
-        known = self._means[measures[0]]
-        rules = [rule for rule in self._rules if rule != ALONE and any(rule == each for _, each in known)]
-        rows = [
-            [attack, *(self._text(attack, rule, *measures) for rule in rules)]
-            for attack in self._attacks
-            if any((attack, rule) in known for rule in rules)
+def leaderboard(side: Standings, entry: str, tuning_draws: int) -> Table:
+    def row(rule: str) -> list[object]:
+        free = [outcome.results[rule][ATTACK_FREE] for outcome in side.outcomes]
+        both = [outcome for outcome in side.outcomes if outcome.ran(rule) and outcome.ran(entry)]
+        return [
+            rule,
+            text(estimate(side.damages(rule))),
+            text(estimate(each.worst(rule)[0] - each.worst(entry)[0] for each in both if rule != entry)),
+            text(side.over_settings(lambda outcome: outcome.worst(rule, without=MOLES)[0])),
+            text(estimate(each.damage for each in free)),
+            text(estimate(each.honest_refused for each in free if each.ran)),
+            text(side.over_settings(lambda outcome: outcome.backdoor(rule))),
+            sum(not outcome.ran(rule) for outcome in side.outcomes),
+            sum(any(r.fell_back for r in outcome.results[rule].values()) for outcome in side.outcomes),
+            name_of(side.chains[rule]),
         ]
-        return Table(self._caption(what), ["Attack", *rules], rows)
 
-    def _spread(self) -> Table:
-        rows = []
-        for attack in SPREADING:
-            for rule in (PLAIN, "audit"):
-                if (attack, rule) in self._means["accuracy_damage"]:
-                    groups = self._by_hops(attack, rule)
-                    rows.append([attack, rule, *(_worst_of(groups[n]) for n in (*range(1, FARTHEST + 1), 0))])
-        caption = self._caption(
-            "by the fewest hops from the attacker, the worst backdoor success in %, or the worst loss of "
-            "recall in points, and the number of nodes"
-        )
-        header = ["Attack", "Rule", *range(1, FARTHEST), f"{FARTHEST} or more", "Out of reach"]
-        return Table(caption, header, rows, labels=2)
+    tuned = f"were tuned on {tuning_draws} other draws" if tuning_draws else "are NOT tuned"
+    caption = (
+        f"The leaderboard {side.place}: means over {counted(len(side.outcomes), 'setting')}, in points, "
+        "with 95% intervals. "
+        f"The published rules {tuned}, and f=auto tells a rule the true number of attackers. Where a rule "
+        "cannot run, it has the results of no defense, and the paired difference leaves that setting out."
+    )
+    header = ["Rule", "Worst attack's damage", f"More than {entry}", "Without the moles", "Attack-free cost"]
+    header += ["Honest refused, %", "Backdoor's rise", "Cannot run in", "Too few models in", "Defense"]
+    return Table(caption, header, [row(rule) for rule in side.ranked])
 
-    def _by_hops(self, attack: str, rule: str) -> dict[int, list[Score]]:
-        groups, title = defaultdict(list), self._experiment.title
-        for seed in self._seeds:
-            run = self._result.run(experiment=title, rule=rule, attack=attack, seed=seed)
-            away = hops(run)
-            for id, score in scores(run, reference_of(self._result, title, seed)).items():
-                groups[min(away.get(id, 0), FARTHEST)].append(score)
-        return groups
 
-    def _worst(self, measure: str, rule: str) -> tuple[float, str] | None:
-        cases = [(value, attack) for (attack, each), value in self._means[measure].items() if each == rule]
-        return max(cases, key=lambda case: case[0], default=None)
+def by_attack(side: Standings) -> Pivot:
+    rules, columns = side.ranked, {a: 0 for o in side.outcomes for each in o.results.values() for a in each}
+    estimates = [
+        [
+            estimate(o.results[rule][attack].damage for o in side.outcomes if attack in o.results[rule])
+            for attack in columns
+        ]
+        for rule in rules
+    ]
+    texts = [[*map(text, row)] for row in estimates]
+    title = f"Damage by attack, {side.place}"
+    return Pivot(title, ["Rule"], "", [(rule,) for rule in rules], [*columns], estimates, texts)
 
-    def _damage(self, rule: str) -> tuple[bool, float]:
-        """Those that met no attack come last."""
-        cases = self._worst("accuracy_damage", rule), self._worst("recall_damage", rule)
-        return rule not in self._experiment.rules, sum(case[0] for case in cases if case)
 
-    def _text(self, attack: str, rule: str, *measures: str) -> str:
-        values = [self._means[measure].get((attack, rule)) for measure in measures]
-        if values[0] is None:
+def by_factor(side: Standings) -> Table:
+    groups, rules = defaultdict(list), side.ranked
+    for factor in side.outcomes[0].setting.factors:
+        for outcome in sorted(side.outcomes, key=lambda outcome: outcome.setting.factors[factor]):
+            groups[factor, outcome.setting.factors[factor]].append(outcome)
+    rows = [
+        [*level, len(group), *(text(estimate(outcome.worst(rule)[0] for outcome in group)) for rule in rules)]
+        for level, group in groups.items()
+    ]
+    caption = f"The worst attack's damage {side.place}, by each factor of the setting."
+    return Table(caption, ["Factor", "Value", "Settings", *rules], rows, labels=2)
+
+
+def by_setting(side: Standings) -> Table:
+    rules = side.ranked
+    rows = [
+        [
+            o.setting.seed,
+            text(o.reference),
+            *("{:z.1f} ({})".format(*o.worst(r)) + "*" * (not o.ran(r)) for r in rules),
+        ]
+        for o in side.outcomes
+    ]
+    caption = f"The worst attack in each setting {side.place}. A star marks a rule that cannot run there."
+    return Table(caption, ["Draw", "Attack-free score", *rules], rows)
+
+
+def details(outcome: Outcome) -> Table:
+    setting, attacks = outcome.setting, [*{a: 0 for each in outcome.results.values() for a in each}]
+
+    def cell(result: Result | None) -> str:
+        if result is None:
             return "-"
-        text = " / ".join("-" if value is None else f"{value:z.1f}" for value in values)
-        rows = (row for row in self._sweep.rows if (row["attack"], row["rule"]) == (attack, rule))
-        return text + " (diverged)" * any(row["diverged"] for row in rows)
+        rise = "" if result.backdoor is None else f" / {text(result.backdoor)}"
+        return text(result.damage) + rise if result.ran else "cannot run"
 
-    def _caption(self, what: str) -> str:
-        seeds = f"{'Seed' if len(self._seeds) == 1 else 'Mean of seeds'} {', '.join(map(str, self._seeds))}."
-        clean = " The server's audit and fltrust hold 200 clean samples." * self._experiment.setting.star
-        return f"{self._experiment.title}: {what}. {seeds}{clean}"
+    rows = [[rule, *(cell(each.get(attack)) for attack in attacks)] for rule, each in outcome.results.items()]
+    caption = (
+        f"Draw {setting.seed}: damage, and after a slash the rise of a backdoor's success. "
+        f"{setting.description}. The attack-free score is {text(outcome.reference)}. "
+        + " ".join(f"{family}: {label_of(attack)}." for family, attack in setting.attacks.items())
+    )
+    return Table(caption, ["Rule", *attacks], rows)
 
 
-_BACKDOOR = "worst_backdoor", "worst_backdoor_before"
+def left_out(outcomes: Sequence[Outcome], failed: Sequence[int]) -> list[Table]:
+    """All that is in no mean, or is there with the results of no defense."""
+    rows: list[list[object]] = [[seed, "all", "all", "Some runs failed or were degraded."] for seed in failed]
+    for outcome in outcomes:
+        if not outcome.counts:
+            reason = f"The attack-free run ends less than {LEARNED} points above guessing."
+            rows.append([outcome.setting.seed, "all", "all", reason])
+        groups = defaultdict(list)
+        for (rule, attack), reason in outcome.refusals.items():
+            groups[rule, reason].append(attack)
+        rows += [[outcome.setting.seed, rule, ", ".join(names), why] for (rule, why), names in groups.items()]
+    return (
+        [Table("What could not be played.", ["Draw", "Rule", "Attacks", "Reason"], rows, 4)] if rows else []
+    )
 
 
-def _worst_of(models: list[Score]) -> str:
-    value = worst(each.recall_lost if each.backdoor is None else each.backdoor for each in models)
-    return "-" if value is None else f"{value:z.1f} ({len(models)})"
+def write_csv(outcomes: Sequence[Outcome], file: Path) -> list[dict[str, object]]:
+    """A row for each setting, rule and attack."""
+    rows: list[dict[str, object]] = [
+        {
+            "draw": o.setting.seed,
+            **o.setting.factors,
+            "reference": o.reference,
+            "rule": rule,
+            "attack": attack,
+        }
+        | asdict(result)
+        for o in outcomes
+        for rule, each in o.results.items()
+        for attack, result in each.items()
+    ]
+    with writing(file, rows[0] if rows else [each.name for each in fields(Result)]) as write:
+        for row in rows:
+            write([*row.values()])
+    return rows

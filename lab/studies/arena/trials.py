@@ -1,60 +1,73 @@
-"""`audit` in the step-wise paper's experiment: one aggregation of eight clients, up to six malicious."""
+"""A defense in the step-wise paper's experiment: one aggregation of eight clients, up to six malicious."""
 
 from collections import Counter, defaultdict
-from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
 from waflnet.core.scenario.reading import parse_scenario
-from waflnet.report.run import Run
-from waflnet.studies.arena.program import CNN, FASHION, MNIST
-from waflnet.studies.stepwise import SAMPLES, trained_start
+from waflnet.studies.arena import data
+from waflnet.studies.arena.ledger import REFUSED, Ledger
+from waflnet.studies.arena.rivals import Chain
+from waflnet.studies.arena.scoring import verdicts
+from waflnet.studies.stepwise import QUICK_SAMPLES, SAMPLES, trained_start
 from waflnet.studies.stepwise_results import MALICIOUS
 from waflnet.sweeps.grid import Cell
 from waflnet.sweeps.markup import Table
-from waflnet.sweeps.results import Sweep
 
-_COUNTS = ("poisoned", "poisoned_accepted", "honest", "honest_refused")
 CLIENTS, ATTACKERS = 8, (2, 4, 6)
-#: For each start and partition.
-TRIALS = {
-    replace(MNIST, per_node=SAMPLES): 12,
-    replace(FASHION, per_node=SAMPLES): 12,
-    replace(CNN, per_node=SAMPLES, scored=200): 6,
-}
+#: The data, the model, and the trials for each start and partition.
+TASKS = (("mnist", "mlp", 12), ("fashion-mnist", "mlp", 12), ("mnist", "cnn", 6))
+QUICK_TASKS = (("mnist-sample", "mlp", 1),)
+#: By task, start and partition, the counts of `verdicts`, and of trials that were `REFUSED`.
+Counts = dict[tuple[str, ...], Counter[str]]
 
 
-def cells() -> list[Cell]:
-    made = []
-    for task, trials in TRIALS.items():
-        alone = parse_scenario(task.fields("iid") | {"topology": "line"}, Path.cwd())
-        starts = {"untrained": None, "trained": trained_start(alone, SAMPLES)}
+def count(chain: Chain, ledger: Ledger, quick: bool, play: bool) -> Counts | None:
+    if not (play or ledger.has("stepwise")):  # making the cells loads data and trains
+        return None
+    made = _cells(chain, quick)
+    if (records := ledger.records("stepwise", made, verdicts, play)) is None:
+        return None
+    counts: Counts = defaultdict(Counter)
+    for cell, record in zip(made, records, strict=True):
+        counts[tuple(cell.labels.values())].update({REFUSED: 1} if REFUSED in record else record)
+    return counts
+
+
+def _cells(chain: Chain, quick: bool) -> list[Cell]:
+    made, samples = [], QUICK_SAMPLES if quick else SAMPLES
+    for name, model, trials in QUICK_TASKS if quick else TASKS:
+        source = data.full_size_fields(name, samples)
+        alone = parse_scenario({"data": source, "model": model, "topology": "line"}, Path.cwd())
+        starts = {"untrained": None, "trained": trained_start(alone, samples)}
         for start, partition, seed in product(starts, ("iid", "dirichlet"), range(1, trials + 1)):
             turn, index = divmod(seed - 1, len(ATTACKERS))
             kinds = [MALICIOUS[(turn + id) % len(MALICIOUS)] for id in range(ATTACKERS[index])]
-            fields = task.fields(partition) | {
+            fields = {
                 "seed": seed,
                 "rounds": 1,
                 "topology": {"kind": "none", "nodes": CLIENTS},
-                "model": {"kind": task.model, "weights": starts[start]},
+                "data": source | {"partition": partition},
+                "model": {"kind": model, "weights": starts[start]},
                 "training": {"self_epochs": 1, "epochs": 0},
                 "checkpoint": {"every": 0},
-                "server": {"defense": "audit", "clients": list(range(CLIENTS))},
+                "server": {"defense": chain, "clients": list(range(CLIENTS))},
                 "attackers": [{"id": id, "attack": kind} for id, kind in enumerate(kinds)],
             }
-            labels = {"task": task.name, "start": start, "partition": partition}
+            labels = {"task": f"{name}, {model}", "start": start, "partition": partition}
             made.append(Cell(labels, parse_scenario(fields, Path.cwd())))
     return made
 
 
-def table(result: Sweep) -> Table:
-    counts: dict[tuple[str, ...], Counter[str]] = defaultdict(Counter)
-    for row in result.rows:
-        detection = Run(result.path / row["folder"]).detection
-        counts[row["task"], row["start"], row["partition"]].update({key: detection[key] for key in _COUNTS})
+def table(rule: str, counts: Counts) -> Table:
     rows = [
-        [*labels, f"{n['poisoned_accepted']} of {n['poisoned']}", f"{n['honest_refused']} of {n['honest']}"]
+        [
+            *labels,
+            f"{n['poisoned_accepted']} of {n['poisoned']}",
+            f"{n['honest_refused']} of {n['honest']}",
+            n[REFUSED],
+        ]
         for labels, n in counts.items()
     ]
-    caption = "The step-wise paper's experiment with audit, which holds 200 clean samples at the server."
-    return Table(caption, ["Task", "Start", "Partition", "Missed", "Falsely refused"], rows, labels=3)
+    header = ["Task", "Start", "Partition", "Missed", "Falsely refused", "Trials that cannot run"]
+    return Table(f"The step-wise paper's experiment with {rule}.", header, rows, labels=3)

@@ -7,7 +7,7 @@ import pytest
 from waflnet.api import scenario_from
 from waflnet.planning.planner import prepare_run
 from waflnet.sweeps.grid import expand
-from waflnet.sweeps.identity import _own_source, identity
+from waflnet.sweeps.identity import identity, source_of
 from waflnet.sweeps.sweep import run_cells
 
 PLUGIN = """
@@ -64,7 +64,7 @@ def test_an_edit_to_a_built_in_rule_counts(monkeypatch):
     plan = prepare_run(scenario_from({"topology": "line"})).plan
     first, real = identity(plan), Path.read_bytes
     monkeypatch.setattr(Path, "read_bytes", lambda path: real(path) + b"#" * (path.name == "krum.py"))
-    _own_source.cache_clear()
+    source_of.cache_clear()
     edited = identity(plan)
-    _own_source.cache_clear()
+    source_of.cache_clear()
     assert edited != first
