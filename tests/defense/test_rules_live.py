@@ -2,6 +2,10 @@
 
 import csv
 
+import pytest
+
+from waflnet import InputError
+
 
 def test_a_filter_and_an_aggregator_stop_colluders(run):
     colluder = {"attack": {"kind": "ipm", "epsilon": 20}, "targets": ["server"], "eavesdrop": True}
