@@ -8,6 +8,7 @@ from itertools import chain, pairwise
 from waflnet.core.errors import InputError
 from waflnet.core.files import exclusive
 from waflnet.core.plugins import loader
+from waflnet.core.runtime.allocator import release_memory, tune_allocator
 from waflnet.core.runtime.participant import Participant
 from waflnet.core.runtime.plan import Plan, version_clashes
 from waflnet.core.runtime.schedule import Schedule
@@ -28,11 +29,14 @@ Laps = Iterator[tuple[float, float]]
 MIB = 2**20
 
 
-def run_rounds(role: type[Participant], plan: Plan, id: str, rendezvous: Rendezvous | None = None) -> None:
-    folder, faults, network = plan.folder, plan.scenario.faults, Network.open(plan.folder)
+def run_rounds(
+    role: type[Participant], plan: Plan, id: str, network: Network, rendezvous: Rendezvous | None
+) -> None:
+    folder, faults = plan.folder, plan.scenario.faults
     _check_match(plan, network)
     secret = network.secret_key(folder, id)
     use_threads(plan.scenario.training.threads)
+    tune_allocator(plan)
     loader.use_copies(plan.code, folder.plan / "code")
     if plugins_of(plan.scenario):
         record_opened_files(folder, id, plan.code)
@@ -67,6 +71,7 @@ def run_rounds(role: type[Participant], plan: Plan, id: str, rendezvous: Rendezv
                 checkpoint.save_tensors(
                     participant.trainer.final_state(participant.model), folder.final_model(id)
                 )
+            release_memory(plan)
             transport.finish()
         folder.done(id).touch()
 
@@ -101,7 +106,10 @@ def _play(participant: Participant, round: int, transport: Transport, journal: J
     if every and (round % every == 0 or round == plan.rounds or shared) and round >= plan.branched_at:
         journal.sync()  # a checkpoint promises that the records before it are on disk
         checkpoint.save(plan.folder, participant.id, round, participant.state(), journal.checksum)
+        release_memory(plan)
         return True
+    if record.metrics:
+        release_memory(plan)
     return False
 
 

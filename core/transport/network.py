@@ -68,7 +68,8 @@ class Network(BaseModel):
         write_text(folder.network, self.model_dump_json(indent=1))
 
     def with_ports(self, ports: Mapping[str, int]) -> Self:
-        addresses = {id: at.model_copy(update={"port": ports[id]}) for id, at in self.addresses.items()}
+        changed = {id: self.addresses[id].model_copy(update={"port": port}) for id, port in ports.items()}
+        addresses = self.addresses | changed if changed else self.addresses
         return self.model_copy(update={"addresses": addresses, "started_together": True})
 
     def secret_key(self, folder: RunFolder, id: str) -> bytes:

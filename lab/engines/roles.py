@@ -6,6 +6,7 @@ from waflnet.core.files import allow_open_files
 from waflnet.core.runtime.participant import Participant
 from waflnet.core.runtime.plan import Plan
 from waflnet.core.runtime.round_loop import Rendezvous, run_rounds
+from waflnet.core.transport.network import Network
 from waflnet.node import Node
 from waflnet.server import Server
 
@@ -13,6 +14,9 @@ ROLES: dict[str, type[Participant]] = {"node": Node, "server": Server, "attacker
 CURIOUS: dict[str, type[Participant]] = {"server": CuriousServer, "attacker": CuriousAttacker}
 
 
-def participate(plan: Plan, id: str, rendezvous: Rendezvous | None = None) -> None:
+def participate(
+    plan: Plan, id: str, rendezvous: Rendezvous | None = None, network: Network | None = None
+) -> None:
     allow_open_files(len(plan.roles))
-    run_rounds((CURIOUS if id in plan.candidates else ROLES)[plan.roles[id]], plan, id, rendezvous)
+    role = (CURIOUS if id in plan.candidates else ROLES)[plan.roles[id]]
+    run_rounds(role, plan, id, network or Network.open(plan.folder), rendezvous)

@@ -4,7 +4,6 @@ import ctypes
 import gc
 import multiprocessing
 import os
-import platform
 import signal
 import sys
 import threading
@@ -27,8 +26,9 @@ class Launch:
     """What all participants of a run are told."""
 
     plan: Plan
-    #: The network, if its ports are still to be chosen.
-    portless: Network | None
+    network: Network
+    #: Whether they are still to pick their ports, and to wait for each other.
+    portless: bool
     #: The launcher's `sys.path`.
     path: list[str]
     #: Why a breakpoint can have no prompt.
@@ -56,9 +56,7 @@ def serve(parts: list[tuple[Launch, str]], pipe: Connection, parent: int) -> Non
 
 def _play(launch: Launch, id: str, pipe: Connection) -> bool:
     """Whether the process can serve another run."""
-    plan, portless = launch.plan, launch.portless
-    if launch.reusable or not plan.step.layers:
-        _keep_freed_memory()
+    plan, network = launch.plan, launch.network
     sys.path += [entry for entry in launch.path if entry not in sys.path]
 
     if launch.no_prompt:
@@ -67,12 +65,11 @@ def _play(launch: Launch, id: str, pipe: Connection) -> bool:
         relay_breakpoints(pipe, id, plan.name(id))
 
     def rendezvous(port: int) -> Network:
-        assert portless
         pipe.send({"port": port})
-        return portless.with_ports(pipe.recv())
+        return network.with_ports(pipe.recv())
 
     try:
-        participate(plan, id, rendezvous if portless else None)
+        participate(plan, id, rendezvous if launch.portless else None, network)
     except BdbQuit:
         pipe.send({"failed": id, "error": "its debugger was quit"})
     except (Exception, SystemExit) as error:
@@ -80,14 +77,6 @@ def _play(launch: Launch, id: str, pipe: Connection) -> bool:
     else:
         return launch.reusable and not torch.cuda.is_initialized()
     return False
-
-
-def _keep_freed_memory() -> None:
-    """Activations are freed after every batch and models after every round. glibc would hand them back."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(trim_threshold, 128 * 2**20)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 32 * 2**20)
 
 
 def die_with(parent: int) -> None:

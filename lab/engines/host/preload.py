@@ -2,6 +2,7 @@
 
 import gc
 import io
+import sys
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
@@ -15,6 +16,7 @@ from waflnet.core.models import MODELS, build_model
 from waflnet.core.plugins.imports import settle_modules
 from waflnet.core.plugins.registry import Spec
 from waflnet.core.pretrained import import_libraries
+from waflnet.core.runtime.allocator import glibc
 from waflnet.core.runtime.plan import Plan, versions
 from waflnet.core.scenario import Training
 from waflnet.core.scenario.specs import specs_of
@@ -33,6 +35,7 @@ def preload(plan: Plan | None = None) -> None:
         use_threads(1)
         _warm_up()
         settle_modules()
+        sys._clear_type_cache()  # a child that replaced an entry would write to the page of its name
         gc.freeze()  # the collector would write to every page that it visits
     gc.enable()
 
@@ -66,6 +69,7 @@ def _warm_up() -> None:
     for name in ("filelock", "encodings.idna", "waflnet.defense.plain"):
         import_module(name)
     versions()
+    glibc()
     samples = Samples.of(np.zeros((2, 4), np.uint8), np.arange(2))
     trainer = Trainer.of(
         build_model(Spec.model_validate({"kind": "mlp", "hidden": 2}), samples.shape, 2, 0),

@@ -26,7 +26,7 @@ from waflnet.engines.host.preload import preload
 #: Before Python 3.13, Windows waits on at most 63 pipes at once.
 WAIT_AT_ONCE = 60
 #: A small run has at most so many participants, and bytes in its model and in its plan with the contacts.
-SMALL_RUN, SMALL_MODEL, SMALL_PLAN = 64, 2**22, 2**20
+SMALL_RUN, SMALL_MODEL, SMALL_PLAN = 128, 2**22, 2**20
 #: More new modules than this are a library, which the children should share.
 LIBRARY_MODULES = 50
 
@@ -50,7 +50,7 @@ class ProcessPool:
         self._plan, self._network = plan, Network.open(plan.folder)
         self._ports = {id: address.port for id, address in self._network.addresses.items() if address.port}
         _ = plan.contacts, plan.roles  # read once for all
-        launch = Launch(plan, None if self.listening else self._network, path, no_prompt, _is_reusable(plan))
+        launch = Launch(plan, self._network, not self.listening, path, no_prompt, _is_reusable(plan))
         for id in ids:
             pipe, process = (launch.reusable and self._wake(launch, id)) or _new_child(launch, id)
             self.children[pipe] = id, process
@@ -108,8 +108,9 @@ class ProcessPool:
     def _take_port(self, id: str, port: int) -> None:
         self._ports[id] = port
         if self.listening:
-            self._network.with_ports(self._ports).save(self._plan.folder)
-            self.send(self._ports)
+            ports = {id: port for id, port in self._ports.items() if port}  # a Unix socket has none
+            self._network.with_ports(ports).save(self._plan.folder)
+            self.send(ports)
 
     def _wake(self, launch: Launch, id: str) -> tuple[Any, Any] | None:
         while self._idle:

@@ -1,0 +1,37 @@
+"""How glibc's allocator treats a participant's freed memory. Other systems keep their own ways."""
+
+import ctypes
+import platform
+from functools import cache
+
+from waflnet.core.runtime.plan import Plan
+
+#: With more participants than this, their memory counts for more than the time that page faults take.
+CROWD = 32
+TRIM_THRESHOLD, MMAP_THRESHOLD, ARENA_MAX = -1, -3, -8
+
+
+def tune_allocator(plan: Plan) -> None:
+    """Activations are freed after every batch and models after every round. glibc would hand them back."""
+    if not (library := glibc()):
+        return
+    if not _is_crowd(plan) or not plan.step.layers:
+        library.mallopt(TRIM_THRESHOLD, 128 * 2**20)
+        library.mallopt(MMAP_THRESHOLD, 32 * 2**20)
+    if _is_crowd(plan) and plan.scenario.training.threads == 1:
+        library.mallopt(ARENA_MAX, 1)  # ZeroMQ's thread then uses what the main one has freed
+
+
+def release_memory(plan: Plan) -> None:
+    """After an evaluation or a checkpoint, which take more than the rounds between them."""
+    if _is_crowd(plan) and (library := glibc()):
+        library.malloc_trim(0)
+
+
+@cache
+def glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
+def _is_crowd(plan: Plan) -> bool:
+    return len(plan.roles) > CROWD
