@@ -149,9 +149,13 @@ def require_plain_sgd(scenario: Scenario, reason: str) -> None:
 
 def with_extras(model: State, extras: State) -> State:
     """One set of named tensors for the wire. An attacker's model may bring extras of its own."""
+    if not extras:
+        return model
     return {**model, **{EXTRA + name: model.get(EXTRA + name, tensor) for name, tensor in extras.items()}}
 
 
 def split_extras(tensors: Mapping[str, Tensor]) -> tuple[State, State]:
+    if not any(name.startswith(EXTRA) for name in tensors):
+        return tensors, {}
     model = {name: tensor for name, tensor in tensors.items() if not name.startswith(EXTRA)}
     return model, {name[1:]: tensor for name, tensor in tensors.items() if name.startswith(EXTRA)}

@@ -1,5 +1,6 @@
 """A `state_dict` as one flat vector, and back."""
 
+import cmath
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from waflnet.core.errors import InputError, suggest
+from waflnet.core.flat_state import FlatState, describe
 
 State = Mapping[str, Tensor]
 
@@ -41,9 +43,17 @@ class Layout:
         wide = any(self.template[name].dtype == torch.float64 for name in self.slices)
         self.dtype = torch.float64 if wide else torch.float32
         self.nbytes = sum(tensor.nbytes for tensor in self.template.values())
+        self._description = describe({name: self.template[name] for name in self._distinct})
+        #: Whether `tensor` changes nothing, so that a vector can travel as it is.
+        self._is_plain = all(
+            self.template[name].dtype == self.dtype and not name.endswith("running_var")
+            for name in self._distinct
+        )
 
     def flatten(self, state: State, out: Tensor | None = None) -> Tensor:
         """The vector of a `state_dict`."""
+        if (vector := self._vector_in(state)) is not None:
+            return vector.clone() if out is None else out.copy_(vector)
         parts = [state[name].detach().reshape(-1).to("cpu", self.dtype) for name in self._distinct]
         return torch.cat(parts, out=out)
 
@@ -65,15 +75,19 @@ class Layout:
         tensor = self.view(vector, name).to(self.template[name].dtype)
         return tensor.clamp(min=0) if name.endswith("running_var") else tensor
 
-    def tensors(self, model: Tensor | State) -> dict[str, Tensor]:
+    def tensors(self, model: Tensor | State) -> State:
         """What travels of a vector or a `state_dict`. What does not fit is left for the receiver to find."""
         if isinstance(model, Tensor):
+            if self._is_plain and model.dtype == self.dtype and model.shape == (self.size,):
+                return FlatState(model, self._description)
             return {name: self.tensor(model, name) for name in self._distinct}
         unsent = self.template.keys() - self._distinct
         return {name: t for name, t in model.items() if name not in unsent or self._misfit(name, t)}
 
     def misfit(self, state: State) -> str | None:
         """Why a model cannot be mixed with this one, or None if it can. It may hold what need not travel."""
+        if (vector := self._vector_in(state)) is not None and is_finite(vector):
+            return None
         required = set(self._distinct)
         for name in self.template:
             if name not in state and name in required:
@@ -82,6 +96,11 @@ class Layout:
                 return problem
         extra = len(state.keys() - self.template.keys())
         return f"it has {extra} unknown tensors" if extra else None
+
+    def _vector_in(self, state: State) -> Tensor | None:
+        if isinstance(state, FlatState) and state.description == self._description:
+            return state.vector
+        return None
 
     def _misfit(self, name: str, tensor: Tensor) -> str | None:
         own = self.template[name]
@@ -112,4 +131,4 @@ def _matching(module: nn.Module, pattern: str) -> list[str]:
 
 def is_finite(tensor: Tensor) -> bool:
     """A finite sum proves it in one cheap pass; only an overflow needs the full test."""
-    return bool(tensor.sum().isfinite()) or bool(tensor.isfinite().all())
+    return cmath.isfinite(tensor.sum().item()) or bool(tensor.isfinite().all())

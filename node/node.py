@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from waflnet.core.algorithm import Algorithm, Correction
-from waflnet.core.layout import State, is_finite
+from waflnet.core.layout import State
 from waflnet.core.runtime.participant import Participant, offers_in
 from waflnet.core.scenario import SERVER
 from waflnet.core.scenario.sections.aggregation import grants_f
@@ -107,11 +107,11 @@ class Node(Participant):
             self.refuse([SERVER], f"consistency: {problem}")
             return False
         self.client.download(extras, self.round)
-        if is_finite(self.model):
-            self.model = self.model.lerp(self.layout.flatten(model), self.scenario.server.pull)
-        elif self.scenario.server.pull:  # nothing of a diverged model or its optimizer can be kept
-            self.model = self.layout.flatten(model)
-            self.trainer.reset()
+        if pull := self.scenario.server.pull:
+            if has_diverged := self.has_diverged():  # nothing of its model or its optimizer can be kept
+                self.trainer.reset()
+            theirs = self.layout.flatten(model)
+            self.model = theirs if has_diverged or pull == 1 else self.model.lerp(theirs, pull)
         return True
 
     def trusted(self, offers: dict[str, State | str]) -> dict[str, State | str]:

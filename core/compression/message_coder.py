@@ -11,9 +11,10 @@ from waflnet.core.algorithm import EXTRA, split_extras
 from waflnet.core.compression.base import Compressor, Shapes
 from waflnet.core.compression.quantize import Quantize
 from waflnet.core.errors import InputError
+from waflnet.core.flat_state import describe
 from waflnet.core.layout import Layout, State, is_finite
 from waflnet.core.seeds import global_seed
-from waflnet.core.transport.codec import DTYPES, NO_REFERENCE, Coding, Malformed, Message, describe
+from waflnet.core.transport.codec import DTYPES, NO_REFERENCE, Coding, Malformed, Message
 
 #: A tensor with fewer values travels as it is: little could be saved, and it may be a count or a weight.
 SMALL = 256

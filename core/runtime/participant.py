@@ -4,7 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from torch import Tensor
@@ -57,6 +57,8 @@ class Participant(ABC):
             self._playback = Playback(self, [*plan.roles], timeline, self.channel, self.clock)
             self._kept["playback"] = self._playback
         self._measured: tuple[Tensor, dict[str, Any]] | None = None
+        self._finite: Tensor | None = None
+        self._pseudonym = cache(lambda id: f"{derive(plan.scenario.seed, id):x}")
         self.set_up()
 
     @abstractmethod
@@ -105,8 +107,14 @@ class Participant(ABC):
             (self._playback or self).play(round)
         self.clock.advance(round * span)
         record.time, record.updates = self.clock.now, self.trainer.updates - updates
-        record.diverged = not is_finite(self.model)
+        record.diverged = self.has_diverged()
         return record
+
+    def has_diverged(self) -> bool:
+        """A model that has not changed is not checked again."""
+        if self._finite is not self.model:
+            self._finite = self.model if is_finite(self.model) else None
+        return self._finite is None
 
     def measure(self) -> dict[str, Any] | None:
         """A model that has not changed is not evaluated again."""
@@ -189,7 +197,7 @@ class Participant(ABC):
         """What an algorithm and a defense may know of a message's sender."""
         origin, contacts = self.origin(key), self.plan.contacts
         weight = contacts.weight(origin.sender, self.id) if contacts.weighted else None
-        name, samples = f"{derive(self.scenario.seed, origin.sender):x}", self.plan.sizes[origin.sender]
+        name, samples = self._pseudonym(origin.sender), self.plan.sizes[origin.sender]
         return Sender(name, samples, link_weight=weight, age=self.clock.now - origin.time)
 
     def count_poisoned(self, keys: list[str]) -> int:

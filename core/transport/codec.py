@@ -11,6 +11,7 @@ import struct
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Annotated, Literal, NamedTuple
 
 import msgpack
@@ -18,6 +19,7 @@ import numpy as np
 import torch
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from waflnet.core.flat_state import Description, FlatState, describe
 from waflnet.core.layout import State
 
 VERSION = 1
@@ -81,10 +83,6 @@ class Message:
     time: float = 0.0
 
 
-def describe(state: State) -> Tensors:
-    return tuple((name, str(t.dtype).removeprefix("torch."), tuple(t.shape)) for name, t in state.items())
-
-
 def raw_bytes(tensor: torch.Tensor) -> memoryview:
     if not tensor.numel():
         return memoryview(b"")
@@ -94,7 +92,7 @@ def raw_bytes(tensor: torch.Tensor) -> memoryview:
 def message_size(message: Message) -> int:
     """Its bytes as the receiver counts them, without the frames' prefixes."""
     run = "-" * 33  # every run's name is as long: its launch and its fingerprint, of 16 digits each
-    return _aligned(len(_header(message, run))) + sum(_aligned(t.nbytes) for t in message.state.values())
+    return _aligned(len(_header(message, run))) + _places(describe(message.state)).size
 
 
 def _header(message: Message, run: str) -> bytes:
@@ -115,9 +113,11 @@ def _header(message: Message, run: str) -> bytes:
 def encode(message: Message, run: str) -> Iterator[bytearray]:
     """Its frames, each of which is made when it is asked for."""
     assert sys.byteorder == "little"
-    parts = [memoryview(_header(message, run)), *map(raw_bytes, message.state.values())]
-    parts = [piece for part in parts for piece in (part, memoryview(bytes(-len(part) % 8)))]
-    total = sum(map(len, parts))
+    parts: list[bytes | memoryview] = []
+    for part in (_header(message, run), *_contents(message.state)):
+        parts += part, bytes(-len(part) % 8)
+    if (total := sum(map(len, parts))) <= CHUNK:
+        return iter([bytearray().join([PREFIX.pack(message.round, 0, total), *parts])])
     frames: list[list[bytes | memoryview]] = []
     offset = 0
     for part in parts:
@@ -130,8 +130,19 @@ def encode(message: Message, run: str) -> Iterator[bytearray]:
     return map(bytearray().join, frames)
 
 
+def _contents(state: State) -> Iterator[memoryview]:
+    """The bytes of the tensors, in pieces that padding follows."""
+    if not isinstance(state, FlatState):
+        yield from map(raw_bytes, state.values())
+        return
+    rest = np.ascontiguousarray(state.vector.numpy(force=True)).data.cast("B")
+    for start, end in _places(state.description).runs:
+        yield rest[: end - start]
+        rest = rest[end - start :]
+
+
 def decode(data: np.ndarray, run: str) -> Message:
-    """The tensors share memory with `data`, so no declared shape makes the receiver allocate."""
+    """The tensors take over the memory of `data`, so no declared shape makes the receiver allocate."""
     length = int.from_bytes(data[:4].tobytes(), "little")
     if length > min(MAX_HEADER, len(data) - 4):
         raise Malformed("the header is longer than the message")
@@ -143,21 +154,57 @@ def decode(data: np.ndarray, run: str) -> Message:
         raise Malformed(f"it does not speak wire version {VERSION}")
     if header.run != run:
         raise Malformed("it belongs to another run or scenario")
-    state, offset, raw = {}, _aligned(4 + length), torch.from_numpy(data)
-    for name, dtype, shape in header.tensors:
-        if dtype not in DTYPES or name in state or math.prod(max(1, n) for n in shape) > 2**48:
-            raise Malformed("a tensor has an unknown dtype, an absurd shape or a repeated name")
-        end = offset + math.prod(shape) * DTYPES[dtype].itemsize
-        if end > len(data):
-            raise Malformed("its shapes need more bytes than it has")
-        piece = raw[offset:end]
-        if offset % DTYPES[dtype].itemsize:
-            piece = piece.clone()
-        state[name], offset = piece.view(DTYPES[dtype]).view(shape), _aligned(end)
-    if offset != len(data):
-        raise Malformed("it has more bytes than its shapes need")
+    state = _state(data, _aligned(4 + length), header.tensors)
     coding = Coding(*header.coding) if header.coding else None
     return Message(header.kind, header.round, state, header.refusal, header.banned, coding, header.time)
+
+
+def _state(message: np.ndarray, offset: int, tensors: Description) -> State:
+    places, data, size = _places(tensors), message[offset:], len(message) - offset
+    if places.size > size:
+        raise Malformed("its shapes need more bytes than it has")
+    if places.size < size:
+        raise Malformed("it has more bytes than its shapes need")
+    if places.dtype:
+        view, filled = data.data, 0
+        for start, end in places.runs:  # the padding between them is closed up
+            if start > filled:
+                view[filled : filled + end - start] = view[start:end]
+            filled += end - start
+        return FlatState(torch.from_numpy(data[:filled].view(places.dtype)), tensors)
+    state = {}
+    for (name, dtype, shape), (start, end) in zip(tensors, places.spans, strict=True):
+        piece = torch.from_numpy(message)[offset + start : offset + end]
+        if (offset + start) % DTYPES[dtype].itemsize:
+            piece = piece.clone()
+        state[name] = piece.view(DTYPES[dtype]).view(shape)
+    return state
+
+
+class Places(NamedTuple):
+    """Where tensors lie in the bytes that follow a header."""
+
+    #: The first byte and the end of each, and of each run of them that has no padding within.
+    spans: list[tuple[int, int]]
+    runs: list[tuple[int, int]]
+    size: int
+    #: The dtype of all, if they can be one vector.
+    dtype: str | None
+
+
+@lru_cache(4)
+def _places(tensors: Description) -> Places:
+    spans, runs, offset = [], list[tuple[int, int]](), 0
+    is_repeated = len({name for name, _, _ in tensors}) < len(tensors)
+    for _, dtype, shape in tensors:
+        if dtype not in DTYPES or is_repeated or math.prod(max(1, n) for n in shape) > 2**48:
+            raise Malformed("a tensor has an unknown dtype, an absurd shape or a repeated name")
+        end = offset + math.prod(shape) * DTYPES[dtype].itemsize
+        spans.append((offset, end))
+        runs.append((runs.pop()[0] if runs and runs[-1][1] == offset else offset, end))
+        offset = _aligned(end)
+    dtypes = {dtype for _, dtype, _ in tensors}
+    return Places(spans, runs, offset, dtypes.pop() if dtypes in ({"float32"}, {"float64"}) else None)
 
 
 def _aligned(offset: int) -> int:

@@ -46,6 +46,8 @@ class Inbox:
             if total > SMALL and (problem := self._unwanted(sender, round)):
                 self._drop(sender, problem)
                 return Message("silence", round)
+            if len(frame) == PREFIX.size + total:
+                return self._open(sender, round, _whole(frame))
             self._unfinished[sender] = Assembly(round, total)
         if (assembly := self._unfinished.get(sender)) is None:
             return None  # the rest of a message that was dropped
@@ -90,3 +92,9 @@ class Inbox:
         if len(self.dropped) < 1000 or (sender, problem) in self.dropped:
             self.dropped[sender, problem] += 1
         return None
+
+
+def _whole(frame: memoryview) -> np.ndarray:
+    """A message of one frame stays where it has arrived, if tensors can lie there."""
+    data = np.frombuffer(frame, np.uint8, offset=PREFIX.size)
+    return data.copy() if len(data) <= SMALL or frame.readonly or data.ctypes.data % 16 else data
