@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    import torch
     from numpy.random import Generator
 
 
@@ -29,14 +30,19 @@ def reseed(seed: int) -> None:
     np.random.seed(seed % 2**32)
 
 
+def torch_generators() -> list["torch.Generator"]:
+    """The global ones that are in use."""
+    import torch
+
+    if torch.cuda.is_initialized():
+        return [torch.default_generator, torch.cuda.default_generators[torch.cuda.current_device()]]
+    return [torch.default_generator]
+
+
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """torch's global generators are seeded inside, and as they were afterwards."""
-    import torch
-
-    generators = [torch.default_generator]
-    if torch.cuda.is_initialized():
-        generators.append(torch.cuda.default_generators[torch.cuda.current_device()])
+    generators = torch_generators()
     states = [generator.get_state() for generator in generators]
     for generator in generators:
         generator.manual_seed(seed)

@@ -65,7 +65,7 @@ class Pipeline:
                 refused[id] = Verdict(False, f"consistency: {problem}")
             else:
                 self._layout.flatten(model, out=models[len(senders)])
-                senders[id] = replace(sender(id), extras=extras)
+                senders[id] = replace(sender(id), extras=extras) if extras else sender(id)
 
         context = Context(
             own=own.clone(),

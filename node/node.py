@@ -77,7 +77,8 @@ class Node(Participant):
     def exchange(self, download: bool = False, upload: bool = True) -> dict[str, ReceivedMessage]:
         """Its model goes to the peers that the algorithm has chosen, and to the server unless banned."""
         _, contacts, taps = self.begin_exchange(download)
-        self.offer([peer for peer in contacts if peer != SERVER], taps)
+        if (peers := [peer for peer in contacts if peer != SERVER]) or taps:
+            self.offer(peers, taps)
         if SERVER in contacts:
             self.channel.send(
                 [SERVER], self.compose(SERVER) if upload and not download else self.message(None)
@@ -116,9 +117,10 @@ class Node(Participant):
 
     def trusted(self, offers: dict[str, State | str]) -> dict[str, State | str]:
         """With `gossip.trust_server`, the server's bans hold between peers too."""
-        banned = [peer for peer in offers if peer in self.banned and self.scenario.gossip.trust_server]
-        self.refuse(banned, "banned: the server shut it out")
-        return {peer: offer for peer, offer in offers.items() if peer not in banned}
+        if not (self.banned and self.scenario.gossip.trust_server):
+            return offers
+        self.refuse([peer for peer in offers if peer in self.banned], "banned: the server shut it out")
+        return {peer: offer for peer, offer in offers.items() if peer not in self.banned}
 
     @property
     def trains_alone(self) -> bool:

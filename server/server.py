@@ -1,7 +1,6 @@
 """One round at the server: judge the clients in reach, aggregate, answer."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
@@ -93,10 +92,10 @@ class Server(Participant):
         inbox[str(len(inbox))] = origin._replace(version=self._downloads.uploaded(origin.sender)), received
 
     def sender(self, key: str) -> Sender:
-        return replace(
-            super().sender(key),
-            staleness=self._downloads.version - self.origin(key).version if self.origins else 0,
-        )
+        sender = super().sender(key)
+        if self.origins:
+            sender.staleness = self._downloads.version - self.origin(key).version
+        return sender
 
     def state(self) -> dict[str, Any]:
         return super().state() | {

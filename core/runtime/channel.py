@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Collection
-from dataclasses import replace
 
 from waflnet.core.compression.links import Links
 from waflnet.core.runtime.clock import Clock
@@ -26,9 +25,10 @@ class Channel:
             self._compression.begin(record.round)
 
     def send(self, peers: Collection[str], message: Message) -> None:
-        message, compression = replace(message, round=self._exchange), self._compression
-        groups = compression.encode(peers, message, self._arrives) if compression else [([*peers], message)]
-        self._record.sent += sum(self._transport.send(*group) for group in groups)
+        """The message is given the number of the exchange."""
+        message.round, compression = self._exchange, self._compression
+        for group in compression.encode(peers, message, self._arrives) if compression else [(peers, message)]:
+            self._record.sent += self._transport.send(*group)
 
     def receive(self, peers: Collection[str]) -> dict[str, ReceivedMessage]:
         """Waits for each peer. What the emulated links lose or hold past the deadline is left out."""

@@ -22,6 +22,7 @@ from waflnet.core.runtime.plan import Plan
 from waflnet.core.runtime.playback import Inbox, Origin, Playback
 from waflnet.core.runtime.schedule import Exchange, Schedule
 from waflnet.core.scenario import SERVER
+from waflnet.core.scenario.specs import plugins_of
 from waflnet.core.seeds import derive
 from waflnet.core.storage.checkpoint import Configuration, Part, SavedState
 from waflnet.core.storage.journal import Event, Record
@@ -57,6 +58,8 @@ class Participant(ABC):
             self._playback = Playback(self, [*plan.roles], timeline, self.channel, self.clock)
             self._kept["playback"] = self._playback
         self._measured: tuple[Tensor, dict[str, Any]] | None = None
+        #: Whether code may draw from the global generators in a round. waflnet's own is given seeds.
+        self.may_draw = not plan.step.layers or bool(plugins_of(plan.scenario))
         self._finite: Tensor | None = None
         self._pseudonym = cache(lambda id: f"{derive(plan.scenario.seed, id):x}")
         self.set_up()

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing
+from contextlib import closing
 from itertools import chain, pairwise
 
 from waflnet.core.errors import InputError
@@ -13,7 +13,7 @@ from waflnet.core.runtime.participant import Participant
 from waflnet.core.runtime.plan import Plan, version_clashes
 from waflnet.core.runtime.schedule import Schedule
 from waflnet.core.scenario.specs import plugins_of
-from waflnet.core.seeds import derive, reseed, seeded
+from waflnet.core.seeds import derive, reseed, torch_generators
 from waflnet.core.storage import checkpoint
 from waflnet.core.storage.journal import Journal
 from waflnet.core.storage.opened_files import record_opened_files
@@ -38,14 +38,14 @@ def run_rounds(
     use_threads(plan.scenario.training.threads)
     tune_allocator(plan)
     loader.use_copies(plan.code, folder.plan / "code")
-    if plugins_of(plan.scenario):
-        record_opened_files(folder, id, plan.code)
     # Room for a header, and for a model of another shape, so that the consistency filter gets to see it.
     limit = plan.model_bytes + min(4 * plan.model_bytes, 64 * MIB) + 4 * MIB
     with exclusive(folder.part(id) / "lock", f"{plan.name(id)} is running already", wait=3):
         sockets = Sockets(id, secret, network, limit, is_hub=plan.roles[id] == "server")
         if rendezvous:
             sockets.learn_ports(network := rendezvous(sockets.port))
+        if plugins_of(plan.scenario):  # only now, since the passwords are no input of the run
+            record_opened_files(folder, id, plan.code)
         last = max(folder.checkpoints(id), default=None)
         saved = None if last is None else checkpoint.load(folder, id, last)
         folder.done(id).unlink(missing_ok=True)
@@ -55,8 +55,8 @@ def run_rounds(
         with closing(
             Transport(sockets, run, limit, schedule.links_in, plan.timeout, start_timeout, journal.pulse)
         ) as transport:
-            with _seeded(plan.scenario.seed, id, "start"):
-                participant = role(plan, id, schedule, transport)
+            _seed(plan.scenario.seed, id, "start")
+            participant = role(plan, id, schedule, transport)
             laps = _laps()
             if saved is None:
                 _play(participant, 0, transport, journal, laps)
@@ -92,8 +92,9 @@ def _laps() -> Laps:
 def _play(participant: Participant, round: int, transport: Transport, journal: Journal, laps: Laps) -> bool:
     """Whether the round ended with a checkpoint."""
     plan = participant.plan
-    with _seeded(plan.scenario.seed, participant.id, round):
-        record = participant.run(round)
+    if participant.may_draw:
+        _seed(plan.scenario.seed, participant.id, round)
+    record = participant.run(round)
     played = time.perf_counter()
     if participant.evaluator.due(round) and (measured := participant.measure()):
         record.metrics, record.evaluation = measured.pop("metrics"), measured
@@ -124,7 +125,8 @@ def _thin_checkpoints(plan: Plan, id: str) -> None:
             plan.folder.checkpoint(id, round).unlink()
 
 
-def _seeded(*labels: object) -> AbstractContextManager[None]:
+def _seed(*labels: object) -> None:
     """For plug-ins that draw from the global generators."""
     reseed(seed := derive(*labels))
-    return seeded(seed)
+    for generator in torch_generators():
+        generator.manual_seed(seed)

@@ -4,6 +4,7 @@ A round has one exchange, in which every link carries one message each way. Wher
 download precedes it: an exchange in which those who do not have the global model get it.
 """
 
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -39,29 +40,51 @@ class Schedule:
         #: Without lockstep, this stands in for exchanges by rounds.
         self.timeline = Timeline(plan.folder.timeline, self._ids.index(id)) if is_async else None
         self.exchange = lru_cache(8)(self._exchange)
+        self.links_in, self._near = lru_cache(8)(self._links_in), lru_cache(4)(self._peers_since)
 
     def contacts(self, round: int, id: str | None = None) -> tuple[str, ...]:
         """Neighbors in the topology, the server among them, in id order."""
-        return self._plan.contacts.neighbors(id or self._id, round) if 1 <= round <= self._plan.rounds else ()
+        if not 1 <= round <= self._plan.rounds:
+            return ()
+        if id and id != self._id:
+            return self._plan.contacts.neighbors(id, round)
+        return self._near(bisect_right(self._changes, round))[0]
 
     def receivers(self, round: int) -> list[str]:
         """The peers that it can send to, since links may be one-way."""
-        everybody = self._plan.contacts.receivers(self._id, round) if round else ()
-        return [peer for peer in everybody if peer != SERVER]
+        return [*self._near(bisect_right(self._changes, round))[1]] if round else []
+
+    def _peers_since(self, changes: int) -> tuple[tuple[str, ...], list[str]]:
+        """Its contacts and its receivers, which stay the same from one change to the next."""
+        topology, round = self._plan.contacts, self._changes[changes - 1]
+        receivers = [peer for peer in topology.receivers(self._id, round) if peer != SERVER]
+        return topology.neighbors(self._id, round), receivers
+
+    @cached_property
+    def _changes(self) -> memoryview:
+        """The rounds in which its links differ from those of the round before, and round 1."""
+        topology = self._plan.contacts
+        first, last = self._own_spans(topology.arcs if topology.directed else topology.intervals)
+        return np.unique(np.r_[1, first, last + 1]).data
+
+    def _own_spans(self, links: Array) -> tuple[Array, Array]:
+        a, b, first, last = links
+        own = self._plan.contacts.nodes.index(self._id)
+        rows = np.flatnonzero((a == own) | (b == own))
+        return first[rows], last[rows]
 
     def rounds_after(self, round: int) -> Iterator[int]:
         """Those that it plays. Where most are idle for most, it passes over those that nothing is due in."""
         plan, scenario = self._plan, self._plan.scenario
+        if self._busy_spans is None:
+            yield from range(round + 1, plan.rounds + 1)
+            return
+        first, last = (rounds.data for rounds in self._busy_spans)
         while round < plan.rounds:
             due = [(round // n + 1) * n for n in (scenario.evaluate.every, scenario.checkpoint.every) if n]
-            yield (round := min(self._next_busy(round), *due, plan.rounds))
-
-    def _next_busy(self, round: int) -> int:
-        if (spans := self._busy_spans) is None:
-            return round + 1
-        first, last = spans
-        index = last.searchsorted(round + 1)
-        return max(round + 1, int(first[index])) if index < len(first) else self._plan.rounds
+            index = bisect_right(last, round)
+            busy = max(round + 1, first[index]) if index < len(first) else plan.rounds
+            yield (round := min(busy, *due, plan.rounds))
 
     @cached_property
     def _busy_spans(self) -> tuple[Array, Array] | None:
@@ -72,17 +95,15 @@ class Schedule:
         alone = scenario.training.when_alone or plan.timing.when_alone or self._id in plan.isolated
         if alone or not (plan.rounds > LONG_RUN or (scenario.server and scenario.server.sample)):
             return None
-        a, b, first, last = plan.contacts.intervals
-        own = plan.contacts.nodes.index(self._id)
-        rows = np.flatnonzero((a == own) | (b == own))
-        rows = rows[first[rows].argsort()]
-        return first[rows], np.maximum.accumulate(last[rows])
+        first, last = self._own_spans(plan.contacts.intervals)
+        order = first.argsort()
+        return first[order], np.maximum.accumulate(last[order])
 
     def links(self, round: int) -> set[str]:
         """Everybody that it talks to in a round."""
         return {*self.contacts(round), *self.exchange(round, False).taps}
 
-    def links_in(self, number: int) -> set[str]:
+    def _links_in(self, number: int) -> set[str]:
         if self.timeline:
             return {self._ids[self.timeline.partners[number]]} if number in self.timeline.partners else set()
         round, download = ((number + 1) // 2, number % 2 == 1) if self._has_downloads else (number, False)
@@ -98,7 +119,10 @@ class Schedule:
         if not self._has_downloads:
             return False
         absent, with_peers = self._turning_points.get(id, (0, 0))
-        return absent < round < with_peers and SERVER in self.contacts(round, id)
+        return absent < round < with_peers and self._reaches_server(id, round)
+
+    def _reaches_server(self, id: str, round: int) -> bool:
+        return id in self.contacts(round) if self._id == SERVER else SERVER in self.contacts(round, id)
 
     def downloads(self, id: str, round: int) -> bool:
         """An attacker that arrives at the server gets the current model too."""

@@ -9,10 +9,10 @@ Frames are small whatever the model's size, so that ZeroMQ's limit on a frame ca
 import math
 import struct
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 import msgpack
 import numpy as np
@@ -40,6 +40,8 @@ Shape = Annotated[tuple[Annotated[int, Field(ge=0, le=2**31)], ...], Field(max_l
 Tensors = Annotated[tuple[tuple[str, str, Shape], ...], Field(fail_fast=True)]
 Tag = Annotated[str, Field(pattern="^[0-9a-f]{16}$")]
 NO_REFERENCE = "0" * 16
+#: Anything whose bytes can be written through a `memoryview`.
+Buffer = TypeVar("Buffer", bound=Any)
 
 
 class Coding(NamedTuple):
@@ -106,28 +108,28 @@ def _header(message: Message, run: str) -> bytes:
         "banned": message.banned,
         "time": float(message.time),
     }
-    header: bytes = msgpack.packb(fields | ({"coding": message.coding} if message.coding else {}))
+    if message.coding:
+        fields["coding"] = message.coding
+    header: bytes = msgpack.packb(fields)
     return len(header).to_bytes(4, "little") + header
 
 
-def encode(message: Message, run: str) -> Iterator[bytearray]:
-    """Its frames, each of which is made when it is asked for."""
+def encode(message: Message, run: str, zeros: Callable[[int], Buffer]) -> list[Buffer]:
+    """Its frames. `zeros(size)` makes each, so that tensors are copied only to where they are sent from."""
     assert sys.byteorder == "little"
-    parts: list[bytes | memoryview] = []
-    for part in (_header(message, run), *_contents(message.state)):
-        parts += part, bytes(-len(part) % 8)
-    if (total := sum(map(len, parts))) <= CHUNK:
-        return iter([bytearray().join([PREFIX.pack(message.round, 0, total), *parts])])
-    frames: list[list[bytes | memoryview]] = []
-    offset = 0
+    parts = [memoryview(_header(message, run)), *_contents(message.state)]
+    total, offset, frames = sum([_aligned(len(part)) for part in parts]), 0, []
+    for start in range(0, total, CHUNK):
+        frames.append(zeros(PREFIX.size + min(CHUNK, total - start)))
+        PREFIX.pack_into(frames[-1], 0, message.round, start, total)
     for part in parts:
         while part:
-            if offset % CHUNK == 0:
-                frames.append([PREFIX.pack(message.round, offset, total)])
-            room = min(len(part), CHUNK - offset % CHUNK)
-            frames[-1].append(part[:room])
-            part, offset = part[room:], offset + room
-    return map(bytearray().join, frames)
+            index, within = divmod(offset, CHUNK)
+            count, within = min(len(part), CHUNK - within), within + PREFIX.size
+            memoryview(frames[index])[within : within + count] = part[:count]
+            part, offset = part[count:], offset + count
+        offset = _aligned(offset)
+    return frames
 
 
 def _contents(state: State) -> Iterator[memoryview]:
@@ -165,6 +167,8 @@ def _state(message: np.ndarray, offset: int, tensors: Description) -> State:
         raise Malformed("its shapes need more bytes than it has")
     if places.size < size:
         raise Malformed("it has more bytes than its shapes need")
+    if not tensors:
+        return {}
     if places.dtype:
         view, filled = data.data, 0
         for start, end in places.runs:  # the padding between them is closed up

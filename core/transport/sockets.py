@@ -23,16 +23,13 @@ MAX_FRAME = PREFIX.size + CHUNK + 64
 IDLE_CONNECTIONS = 16
 FRAMES_PER_TURN = 256
 METERED = sys.platform == "linux"
+ZEROS = memoryview(bytes(MAX_FRAME))
 Frame = zmq.Frame
 
 
 def frames_of(message: Message, run: str) -> list[Frame]:
     """In ZeroMQ's own memory, from where they go to any number of peers without another copy."""
-    frames = []
-    for data in encode(message, run):
-        frames.append(Frame(data, copy=True))
-        data.clear()  # the frame would keep it alive
-    return frames
+    return encode(message, run, lambda size: Frame(ZEROS[:size], copy=True))
 
 
 class Sockets:

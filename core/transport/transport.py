@@ -122,11 +122,9 @@ class Transport:
         self._sockets.close()
 
     def _wait(self, peers: Collection[str], done: Callable[[str], bool]) -> None:
-        self._waiting = set(peers)
-        while waiting := {id for id in self._waiting if not done(id) and not self._peers[id].down}:
-            self._waiting = waiting
-            self._poll(self._tick)
-        self._waiting = set()
+        self._waiting = {id for id in peers if not (done(id) or self._peers[id].down)}
+        while self._waiting:
+            self._poll(self._tick, done)
         if any(self._peers[id].down for id in peers):
             self._poll(0)
 
@@ -138,7 +136,8 @@ class Transport:
                 finally:
                     self._lock.release()
 
-    def _poll(self, seconds: float) -> None:
+    def _poll(self, seconds: float, done: Callable[[str], bool] = lambda id: False) -> None:
+        """A peer is waited for no longer once it is `done`, or down."""
         for id, frame in self._sockets.receive(seconds):
             peer = self._peers[id]
             if peer.down:
@@ -146,6 +145,8 @@ class Transport:
             peer.silent, peer.heard, peer.down = 0, True, False
             if message := self._inbox.feed(id, frame):
                 self._handle(id, peer, message)
+                if id in self._waiting and done(id):
+                    self._waiting.remove(id)
         if time.monotonic() - self._ticked >= self._tick * 0.9:
             self._ticks, self._ticked = self._ticks + 1, time.monotonic()
             self._check_liveness()
@@ -174,11 +175,12 @@ class Transport:
             self._heartbeat()
         if count := self._sockets.cut_floods(len(self._peers)):
             self._inbox.dropped["", "a flood: its connection was cut"] += count
-        for id in self._waiting:
+        for id in [*self._waiting]:
             peer = self._peers[id]
             peer.silent += 1
             if peer.silent > TICKS_PER_TIMEOUT and (peer.heard or self._ticks > self._start_ticks):
                 peer.down = True
+                self._waiting.remove(id)
                 self._sockets.disconnect(id)
                 self._events.append(Event("down", id, f"no sign of life from {self._sockets.place(id)}"))
             elif peer.silent >= TICKS_PER_PING:

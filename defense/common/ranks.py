@@ -1,6 +1,6 @@
 """The rules that sort each coordinate, compiled. A sorting network sorts a tile of columns at once.
 
-Sums are float64 and have a fixed order, so the bits do not depend on the width of the processor's vectors.
+A mean is summed in float64 and in a fixed order, so its bits do not depend on the processor.
 """
 
 from functools import lru_cache
@@ -13,7 +13,7 @@ from torch import Tensor
 from waflnet.core.data.store import Array
 from waflnet.defense.common.geometry import LARGEST
 
-TILE = 64
+TILE = 256
 
 
 def mean_of_ranks(
@@ -25,9 +25,9 @@ def mean_of_ranks(
     """
     rows = models.clamp(-LARGEST, LARGEST) if models.dtype == torch.float64 else models.float()
     values, origin = (np.ascontiguousarray(t.numpy(force=True)) for t in (rows, own.to(rows.dtype)))
-    mean, parts = np.empty_like(origin), np.zeros((2, len(values), TILE))
+    mean, parts = np.empty_like(origin), np.zeros((2, len(values)))
     _tiles(values, origin, _network(len(values)), count, around_median, mean, parts)
-    counted, whole = torch.from_numpy(parts.sum(2)).to(models.device)
+    counted, whole = torch.from_numpy(parts).to(models.device)
     return torch.from_numpy(mean).to(models), (counted / whole).nan_to_num_(1 / len(values))
 
 
@@ -50,60 +50,59 @@ def _network(rows: int) -> Array:
 def _tiles(
     values: Array, origin: Array, network: Array, count: int, around_median: bool, mean: Array, parts: Array
 ) -> None:
-    rows, columns = values.shape
-    given, tile = np.zeros((rows, TILE), values.dtype), np.zeros((rows, TILE), values.dtype)
-    low, high, own = np.zeros(TILE, values.dtype), np.zeros(TILE, values.dtype), np.zeros(TILE)
-    total, weight = np.zeros(TILE), np.zeros(TILE)
-    infinity = values.dtype.type(np.inf)
-    for start in range(0, columns, TILE):
-        width = min(TILE, columns - start)
-        if width < TILE:
-            given[:], own[:] = 0, 0
-        source = origin[start:]
-        for c in range(width):
-            own[c] = source[c]
+    rows, first = len(values), (len(values) - count) // 2
+    tile = np.zeros((rows, TILE + 16), values.dtype)  # rows of a power of two would evict each other
+    total, own, weight, used = np.zeros(TILE), np.zeros(TILE), np.zeros(TILE), np.zeros(TILE, np.int32)
+    low, high, infinity = tile[first], tile[first + count - 1], values.dtype.type(np.inf)
+    for start in range(0, len(origin), TILE):
+        width = min(TILE, len(origin) - start)
         for i in range(rows):
-            source = values[i, start:]
+            given, row = values[i, start:], tile[i]
             for c in range(width):
-                given[i, c] = source[c]
-            for c in range(TILE):
-                tile[i, c] = given[i, c] if given[i, c] < infinity else infinity  # NaN is sorted last
+                row[c] = given[c] if given[c] < infinity else infinity  # NaN is sorted last
         for k in range(len(network)):
             upper, lower = tile[network[k, 0]], tile[network[k, 1]]
-            for c in range(TILE):
+            for c in range(width):
                 a, b = upper[c], lower[c]
                 upper[c], lower[c] = (a if a < b else b), (a if a > b else b)
         if around_median:
-            _move_run_to_middle(tile, count)
-        first = (rows - count) // 2
-        for c in range(TILE):
-            low[c], high[c], total[c], weight[c] = tile[first, c], tile[first + count - 1, c], 0, 0
+            _move_run_to_middle(tile, count, width)
+        total[:], used[:] = 0, 0
         for i in range(first, first + count):
-            kept = tile[i]
-            for c in range(TILE):
-                total[c] += kept[c]
+            row = tile[i]
+            for c in range(width):
+                total[c] += row[c]
         for i in range(rows):
-            for c in range(TILE):
-                weight[c] += 1.0 if (low[c] <= given[i, c]) & (given[i, c] <= high[c]) else 0.0
-        for c in range(TILE):
-            total[c], weight[c] = total[c] / count, 1 / weight[c]
-        target = mean[start:]
+            given = values[i, start:]
+            for c in range(width):
+                used[c] += (low[c] <= given[c]) & (given[c] <= high[c])
+        target, source = mean[start:], origin[start:]
         for c in range(width):
-            target[c] = total[c]
+            target[c], own[c], weight[c] = total[c] / count, source[c], 1 / used[c]
         for i in range(rows):
-            for c in range(TILE):
-                value, share = given[i, c], weight[c]
-                square = (value - own[c]) * (value - own[c])
-                parts[0, i, c] += square * (share if (low[c] <= value) & (value <= high[c]) else 0.0)
-                parts[1, i, c] += square
+            counted, whole = _squares(values[i, start : start + width], own, low, high, weight)
+            parts[0, i] += counted
+            parts[1, i] += whole
+
+
+@njit(fastmath={"reassoc", "contract"})  # type: ignore[untyped-decorator]
+def _squares(row: Array, own: Array, low: Array, high: Array, weight: Array) -> tuple[float, float]:
+    """Its squared distance from `own`: with each column's weight where its value counts, and plain."""
+    counted = whole = 0.0
+    for c in range(len(row)):
+        value, share = row[c], weight[c]
+        square = (value - own[c]) * (value - own[c])
+        counted += square * (share if (low[c] <= value) & (value <= high[c]) else 0.0)
+        whole += square
+    return counted, whole
 
 
 @njit(inline="always")  # type: ignore[untyped-decorator]
-def _move_run_to_middle(tile: Array, count: int) -> None:
+def _move_run_to_middle(tile: Array, count: int, width: int) -> None:
     """The values nearest the median are a run of the sorted ones, so only its start must be found."""
     rows = len(tile)
     first = (rows - count) // 2
-    for c in range(TILE):
+    for c in range(width):
         median, start = (np.float64(tile[(rows - 1) // 2, c]) + tile[rows // 2, c]) / 2, 0
         for i in range(rows - count):
             start += median - tile[i, c] > tile[i + count, c] - median

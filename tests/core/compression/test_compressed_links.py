@@ -47,7 +47,7 @@ def send(links, peer, state, arrives=True):
 
 
 def receive(links, peer, message):
-    data = b"".join(frame[PREFIX.size :] for frame in codec.encode(message, "run"))
+    data = b"".join(frame[PREFIX.size :] for frame in codec.encode(message, "run", bytearray))
     received = ReceivedMessage(codec.decode(np.frombuffer(data, np.uint8).copy(), "run"))
     return links.decode({peer: received}, [], []).get(peer)
 
@@ -187,7 +187,7 @@ def test_random_changes_to_a_message_never_crash_its_receiver():
     rng, sender, receiver = np.random.default_rng(0), end("0", TopK()), end("1", TopK())
     receive(receiver, "0", send(sender, "1", whole_numbers()))
     sender.begin(1), receiver.begin(1)
-    (frame,) = codec.encode(send(sender, "1", whole_numbers() | {".c": torch.rand(300)}), "run")
+    (frame,) = codec.encode(send(sender, "1", whole_numbers() | {".c": torch.rand(300)}), "run", bytearray)
     outcomes = set()
     for _ in range(1000):
         data = np.frombuffer(frame[PREFIX.size :], np.uint8).copy()

@@ -8,7 +8,9 @@ import msgpack
 import pytest
 import torch
 
-from waflnet.core.transport.codec import CHUNK, DTYPES, PREFIX, Message, encode
+from waflnet.core.flat_state import FlatState
+from waflnet.core.layout import Layout
+from waflnet.core.transport.codec import CHUNK, DTYPES, PREFIX, Message, encode, message_size
 from waflnet.core.transport.inbox import Inbox
 
 
@@ -39,9 +41,32 @@ def test_every_dtype_and_shape_survives():
         for shape in [(), (0, 3), (3,), (2, 5)]
     }
     state |= {"strided": torch.rand(4, 6).T[::2], "several frames": torch.rand(CHUNK // 2 + 3)}
-    received = feed(inbox_at(5), encode(Message("model", 5, state), "run"))[5].message.state
+    received = feed(inbox_at(5), encode(Message("model", 5, state), "run", bytearray))[5].message.state
     assert list(received) == list(state)
     assert all(received[k].dtype == t.dtype and torch.equal(received[k], t) for k, t in state.items())
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_vector_travels_as_its_tensors_do(dtype):
+    rng, run = random.Random(0), "-" * 33
+    for _ in range(20):
+        sizes = [rng.choice([0, 1, 3, 8, 1001, CHUNK // 4 + 1]) for _ in range(4)] + [5]
+        layout = Layout(torch.nn.ParameterList(torch.zeros(size, 1, dtype=dtype) for size in sizes))
+        vector = torch.rand(layout.size, dtype=dtype)
+        plain = {name: layout.view(vector, name) for name in layout.slices}
+        flat, named = (Message("model", 5, state) for state in (layout.tensors(vector), plain))
+        assert isinstance(flat.state, FlatState)
+        assert encode(flat, run, bytearray) == encode(named, run, bytearray)
+
+        inbox = Inbox(run, 8 * CHUNK, lambda peer, round: True)
+        received = feed(inbox, encode(flat, run, bytearray))[5]
+        state = received.message.state
+        assert received.size == message_size(flat)
+        assert torch.equal(layout.flatten(state), vector)
+        assert all(torch.equal(state[name], plain[name]) for name in plain)
+        assert layout.misfit(state) is None
+        state["4"][0] = torch.inf
+        assert layout.misfit(state) == "4 is not finite"
 
 
 @pytest.mark.parametrize(
@@ -69,8 +94,8 @@ def test_a_flood_of_models_is_not_kept():
     inbox, state = inbox_at(5), {"w": torch.rand(50_000)}
     tracemalloc.start()
     for round in [4, *range(6, 300), 5, 5]:
-        feed(inbox, encode(Message("model", round, state), "run"))
-        feed(inbox, encode(Message("model", round, state), "run"), "stranger")
+        feed(inbox, encode(Message("model", round, state), "run", bytearray))
+        feed(inbox, encode(Message("model", round, state), "run", bytearray), "stranger")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 10 * state["w"].nbytes
@@ -83,7 +108,7 @@ def test_a_flood_of_models_is_not_kept():
 def test_a_hundred_thousand_malformed_messages():
     rng = random.Random(int(os.environ.get("WAFLNET_FUZZ_SEED", 0)))
     (valid,) = encode(
-        Message("model", 5, {"w": torch.ones(3, 4), "n": torch.tensor(1)}, "why", ("m0",)), "run"
+        Message("model", 5, {"w": torch.ones(3, 4), "n": torch.tensor(1)}, "why", ("m0",)), "run", bytearray
     )
     junk = [
         None,

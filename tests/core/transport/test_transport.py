@@ -97,7 +97,7 @@ def wire(tmp_path, medium, request):
 
 
 def frame_of(message):
-    return next(encode(message, "run"))
+    return encode(message, "run", bytearray)[0]
 
 
 def model(value, round=1, size=300):
