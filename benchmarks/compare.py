@@ -29,8 +29,7 @@ from contestants import Inputs, Turn, peer_turn, run_command, waflnet_turn, work
 from processes import WAFLNET, Command
 
 CORES = len(psutil.Process().cpu_affinity())
-#: Each peer's name, and the best number of threads for a worker of it. Flower fills the cores with workers.
-PEERS = {"flower": ("Flower", 1), "loop": ("Plain loop", CORES), "byzfl": ("ByzFL", CORES)}
+PEERS = {"flower": "Flower", "loop": "Plain loop", "byzfl": "ByzFL"}
 #: What makes torch and Numba on a processor with AVX-512 keep to AVX2.
 AVX2 = {
     "ATEN_CPU_CAPABILITY": "avx2",
@@ -81,8 +80,19 @@ def beside(
     ]
 
 
+def threads_of(peer: str, row: str, options: Options) -> int:
+    """The fastest number. Flower fills the cores with workers, and the loop's MLP is slower on two."""
+    return options.threads or (1 if peer == "flower" or row in ("paper", "own") else CORES)
+
+
+def title(peer: str, row: str, options: Options) -> str:
+    threads = threads_of(peer, row, options)
+    workers = f"{CORES // threads} × " * (peer == "flower")
+    return f"{PEERS[peer]}, {workers}{threads} thread{'s' * (threads > 1)}"
+
+
 def start_peer(inputs: Inputs, peer: str, options: Options) -> Command:
-    return inputs.peer(peer, options.python, options.threads or PEERS[peer][1])
+    return inputs.peer(peer, options.python, threads_of(peer, inputs.file.stem, options))
 
 
 def speed(name: str, folder: Path, options: Options, tcp: bool = False, **targets: float | None) -> Lines:
@@ -111,13 +121,20 @@ def speed(name: str, folder: Path, options: Options, tcp: bool = False, **target
             elif not 1 / LIKE < (start - losses[measure]) / (start - losses[peer]) < LIKE:
                 work += " **unlike**"
             target = None if overrides else targets[peer]
-            yield *beside(measure, " s", paces[measure], PEERS[peer][0], paces[peer], target), work
+            yield (
+                *beside(measure, " s", paces[measure], title(peer, name, options), paces[peer], target),
+                work,
+            )
         if not peers:
             yield measure, spread(paces[measure], " s")
     first = [turn.first_round for turn in turns["A round"]]
     for peer in peers:
         yield beside(
-            "To the end of round 1", " s", first, PEERS[peer][0], [turns[peer][0].first_round] * len(first)
+            "To the end of round 1",
+            " s",
+            first,
+            title(peer, name, options),
+            [turns[peer][0].first_round] * len(first),
         )
 
 
@@ -130,7 +147,9 @@ def lora_memory(_: str, folder: Path, options: Options) -> Lines:
         yield "Peak memory", spread([ours], " MiB")
         return
     with start_peer(inputs, "flower", options) as flower:
-        yield beside("Peak memory", " MiB", [ours], "Flower", [flower.peak_memory()], 2)
+        yield beside(
+            "Peak memory", " MiB", [ours], title("flower", "lora", options), [flower.peak_memory()], 2
+        )
 
 
 def short_run(name: str, folder: Path, options: Options) -> Lines:
@@ -146,7 +165,7 @@ def short_run(name: str, folder: Path, options: Options) -> Lines:
                 times[variant] += [time.perf_counter() - command.began] * (repeat > 0)
     if options.beside:
         with Command([*variants["other"][0], "--version"]) as command:
-            other = command.process.stdout.read().strip()
+            other = command.process.stdout.read().partition(",")[0].strip()
         yield beside("The whole command", " s", times["report"], other, times["other"], 2)
     else:
         yield "The whole command", spread(times["report"], " s")
@@ -176,7 +195,7 @@ ROWS: dict[str, Callable[[str, Path, Options], Lines]] = {
     "one-step": partial(speed, byzfl=2, tcp=True),
     "two-nodes": short_run,
     "many-nodes": further_node,
-    "resnet": partial(speed, flower=1, tcp=True),
+    "resnet": partial(speed, flower=1),
     "lora": partial(speed, flower=1),
     "lora-memory": lora_memory,
 }

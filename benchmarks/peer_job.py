@@ -17,9 +17,9 @@ State = dict[str, Tensor]
 
 
 class MLP(nn.Module):
-    def __init__(self, hidden: int = 128) -> None:
+    def __init__(self, hidden: list[int]) -> None:
         super().__init__()
-        self.fc1, self.fc2 = nn.Linear(784, hidden), nn.Linear(hidden, 10)
+        self.fc1, self.fc2 = nn.Linear(784, *hidden), nn.Linear(*hidden, 10)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.fc2(F.relu(self.fc1(x.flatten(1))))
@@ -28,10 +28,10 @@ class MLP(nn.Module):
 class CNN(nn.Module):
     """waflnet's `cnn`, in the fastest plain form that we know: it pools first, and with channels last."""
 
-    def __init__(self) -> None:
+    def __init__(self, channels: list[int], hidden: int) -> None:
         super().__init__()
-        self.conv1, self.conv2 = nn.Conv2d(1, 16, 3, padding=1), nn.Conv2d(16, 32, 3, padding=1)
-        self.fc1, self.fc2 = nn.Linear(32 * 7 * 7, 64), nn.Linear(64, 10)
+        self.conv1, self.conv2 = nn.Conv2d(1, channels[0], 3, padding=1), nn.Conv2d(*channels, 3, padding=1)
+        self.fc1, self.fc2 = nn.Linear(channels[1] * 7 * 7, hidden), nn.Linear(hidden, 10)
 
     def forward(self, x: Tensor) -> Tensor:
         for conv in (self.conv1, self.conv2):
