@@ -1,7 +1,8 @@
 """Shejwalkar and Houmansadr, "Manipulating the Byzantine" (2021): the AGR-tailored attack."""
 
 from collections.abc import Callable
-from typing import Annotated
+from functools import cache, reduce
+from typing import Annotated, Any
 
 import torch
 from pydantic import Field
@@ -21,6 +22,8 @@ from waflnet.defense.registry import build_chain
 WEAKEST, HALVINGS = 1 / 64, 5
 #: A larger γ must add this share of harm, so that it stays small where harm levels off, as under a median.
 GAIN = 0.005
+#: In one round of this many it searches every γ, and in the others from the victim's last.
+ANEW = 10
 
 
 class Tailored(Attack):
@@ -37,6 +40,13 @@ class Tailored(Attack):
         self, direction: Direction = "std", limit: Annotated[float, Field(gt=0, le=1e9)] = 64.0
     ) -> None:
         self.direction, self.limit = direction, limit
+        self.last: dict[str, float] = {}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"last": self.last}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.last = state.get("last", {})
 
     def craft(self, view: View) -> Tensor:
         updates = honest_updates(view)
@@ -50,7 +60,9 @@ class Tailored(Attack):
             moved = center - _rehearsed(view, others, center - gamma * step)
             return float((moved.double() @ push).nan_to_num(-torch.inf, -torch.inf, -torch.inf))
 
-        return center - _strongest(harm, self.limit) * step
+        last = self.last.get(view.target) if view.round % ANEW else None
+        self.last[view.target] = _strongest(harm, self.limit, last)
+        return center - self.last[view.target] * step
 
 
 def _rehearsed(view: View, honest: Tensor, offer: Tensor) -> Tensor:
@@ -84,23 +96,24 @@ def _rehearsed(view: View, honest: Tensor, offer: Tensor) -> Tensor:
     )
 
 
-def _strongest(harm: Callable[[float], float], limit: float) -> float:
-    """Harm may rise and fall, so it tries each doubling up to the limit, and then bisects above the best."""
-    trials = [limit]
+def _strongest(harm: Callable[[float], float], limit: float, last: float | None = None) -> float:
+    """Harm may rise and fall, so it tries each doubling up to the limit, and then bisects above the best.
+
+    Given the `last` answer, it tries only the doublings around that, and more while the best is at an end.
+    """
+    harm, trials = cache(harm), [limit]
     while trials[0] > WEAKEST:
         trials.insert(0, trials[0] / 2)
-    best, most = trials[0], harm(trials[0])
 
-    def improves(gamma: float) -> bool:
-        nonlocal best, most
-        if is_better := (found := harm(gamma)) > most + GAIN * abs(most):
-            best, most = gamma, found
-        return is_better
+    def stronger(weak: float, strong: float) -> float:
+        return strong if harm(strong) > harm(weak) + GAIN * abs(harm(weak)) else weak
 
-    for gamma in trials[1:]:
-        improves(gamma)
+    tried = trials if last is None else [gamma for gamma in trials if last / 4 < gamma <= 2 * last]
+    best = reduce(stronger, tried)
+    while beyond := {best / 2, 2 * best}.intersection(trials).difference(tried):
+        best = reduce(stronger, tried := sorted([*tried, *beyond]))
     high = min(2 * best, limit)
     for _ in range(HALVINGS * (best < high)):
-        if not improves(middle := (best + high) / 2):
+        if (best := stronger(best, middle := (best + high) / 2)) != middle:
             high = middle
     return best
