@@ -116,17 +116,19 @@ def augment(images: Any, steps: tuple[str, ...], black: tuple[float, ...]) -> No
     """In place, with the draws of torchvision's RandomCrop(size, padding=4) and RandomHorizontalFlip()."""
     import torch
 
-    height, width = images.shape[-2:]
-    canvas = images.new_empty(images.shape[1], height + 2 * CROP_MARGIN, width + 2 * CROP_MARGIN)
-    canvas[:] = images.new_tensor(black).view(-1, 1, 1)
-    for image in images:
+    pixels, shifts, (height, width) = images.numpy(), 2 * CROP_MARGIN + 1, images.shape[-2:]
+    canvas = np.empty((images.shape[1], height + 2 * CROP_MARGIN, width + 2 * CROP_MARGIN), pixels.dtype)
+    canvas[:] = np.reshape(black, (-1, 1, 1))
+    middle = canvas[:, CROP_MARGIN:-CROP_MARGIN, CROP_MARGIN:-CROP_MARGIN]
+    # All are drawn at once. Of a number from the generator, `randint` keeps a remainder, and `rand` 24 bits.
+    draws = iter(torch.randint(shifts << 24, (len(images) * (len(steps) + steps.count("crop")),)).tolist())
+    for image in pixels:
         for step in steps:
             if step == "crop":
-                top, left = (int(torch.randint(2 * CROP_MARGIN + 1, (1,))) for _ in range(2))
-                canvas[:, CROP_MARGIN:-CROP_MARGIN, CROP_MARGIN:-CROP_MARGIN] = image
-                image.copy_(canvas[:, top : top + height, left : left + width])
-            elif torch.rand(1) < 0.5:
-                image.copy_(image.flip(-1))
+                top, left, middle[:] = next(draws) % shifts, next(draws) % shifts, image
+                image[:] = canvas[:, top : top + height, left : left + width]
+            elif next(draws) % 2**24 < 2**23:
+                image[:] = image[..., ::-1]
 
 
 def token_batch(ids: Any, pad: int, labels: Any) -> dict[str, Any]:

@@ -29,12 +29,18 @@ def checked(x: Array, name: str, floats: DTypeLike) -> Array:
 
 def standardized(train: Array, test: Array, floats: DTypeLike) -> tuple[Array, Array, tuple[float, ...]]:
     """Mean 0 and deviation 1 in each channel or column of the training set, and what 0 has become in each."""
-    unit = 255 if train.dtype == np.uint8 else 1
     results, black = [np.empty(x.shape, floats) for x in (train, test)], []
-    for channel in range(train.shape[1]):  # one at a time, as float64 is eight times the size of pixels
-        values = train[:, channel] / np.float64(unit)
-        mean, deviation = values.mean(), values.std() if values.min() < values.max() else 1
-        for result, x in zip(results, (train, test), strict=True):
-            result[:, channel] = (x[:, channel] / np.float64(unit) - mean) / deviation
+    for channel in range(train.shape[1]):  # one at a time, as float64 takes much memory
+        parts = train[:, channel], test[:, channel]
+        if train.dtype == np.uint8:  # pixels have 256 levels, so each is worked out once
+            levels, counts = np.arange(256) / 255, np.bincount(parts[0].ravel(), minlength=256)
+            mean, varies = np.average(levels, weights=counts), np.count_nonzero(counts) > 1
+            deviation = np.average((levels - mean) ** 2, weights=counts) ** 0.5 if varies else 1
+            table = ((levels - mean) / deviation).astype(floats)
+            results[0][:, channel], results[1][:, channel] = (table[part] for part in parts)
+        else:
+            values = parts[0].astype(np.float64)
+            mean, deviation = values.mean(), values.std() if values.min() < values.max() else 1
+            results[0][:, channel], results[1][:, channel] = ((part - mean) / deviation for part in parts)
         black.append(float(-mean / deviation))
     return results[0], results[1], tuple(black)
