@@ -30,11 +30,12 @@ from processes import WAFLNET, Command
 
 CORES = len(psutil.Process().cpu_affinity())
 PEERS = {"flower": "Flower", "loop": "Plain loop", "byzfl": "ByzFL"}
-#: What makes torch and Numba on a processor with AVX-512 keep to AVX2.
+#: What makes torch, NumPy's BLAS and Numba on a processor with AVX-512 keep to AVX2.
 AVX2 = {
     "ATEN_CPU_CAPABILITY": "avx2",
     "ONEDNN_MAX_CPU_ISA": "AVX2",
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "OPENBLAS_CORETYPE": "Haswell",
     "NUMBA_CPU_NAME": "znver3",
     "NUMBA_CPU_FEATURES": "+avx2,+fma",
 }
