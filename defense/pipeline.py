@@ -11,11 +11,14 @@ from waflnet.core.data.store import Samples
 from waflnet.core.layout import Layout, State, is_finite
 from waflnet.core.seeds import rng
 from waflnet.defense.base import Context, Defense, Verdict
-from waflnet.defense.common.geometry import blank, stacked
+from waflnet.defense.common.geometry import HUGE, blank, stacked
 from waflnet.defense.consistency import check_consistency
 from waflnet.defense.influence import Influence
+from waflnet.defense.plain import Plain
 
 FITS = Verdict(True, "consistency: fits")
+#: The plain mean draws nothing, and making a generator would take as long as that mean.
+UNUSED = rng()
 
 
 @dataclass
@@ -23,7 +26,7 @@ class Outcome:
     #: The receiver's new model.
     model: Tensor
     verdicts: dict[str, Verdict] = field(default_factory=dict)
-    #: The models that passed, as they were sent.
+    #: The models that passed, as they were sent. They last until the next `mix`.
     accepted: dict[str, Tensor] = field(default_factory=dict)
     #: The part of its influence in the plain mean that each accepted model had, where the rule defines it.
     weights: dict[str, float] = field(default_factory=dict)
@@ -44,6 +47,8 @@ class Pipeline:
         """`count_poisoned` is given under `f: auto` alone. The defenses get only its result."""
         self.chain, self._layout, self._data, self._rounds = list(chain), layout, data, rounds
         self._count_poisoned = count_poisoned
+        self._is_plain = [type(defense) for defense in self.chain] == [Plain]
+        self._stack = torch.empty(0)
 
     def mix(
         self,
@@ -58,7 +63,7 @@ class Pipeline:
             return Outcome(own)
         senders: dict[str, Sender] = {}
         refused, own_extras = {}, algorithm.extras(round)
-        models = blank((len(offers), self._layout.size), self._layout.dtype)
+        models = self._rows(len(offers))
         for id, offer in offers.items():
             problem, model, extras = check_consistency(offer, self._layout, own_extras)
             if problem:
@@ -67,22 +72,12 @@ class Pipeline:
                 self._layout.flatten(model, out=models[len(senders)])
                 senders[id] = replace(sender(id), extras=extras) if extras else sender(id)
 
-        context = Context(
-            own=own.clone(),
-            weights=torch.tensor([float(each) for each in algorithm.weigh([*senders.values()], round)]),
-            at_server=round.at_server,
-            rate=algorithm.rate,
-            round=round.number,
-            rounds=self._rounds,
-            rng=rng(*round.seed[:1], "defense", *round.seed[1:]),
-            senders=[each.name for each in senders.values()],
-            ages=torch.tensor([each.age for each in senders.values()], dtype=torch.float64),
-            staleness=torch.tensor([each.staleness for each in senders.values()], dtype=torch.int64),
-            data=self._data,
-            trainer=round.trainer,
-            attackers=self._count_poisoned([*senders]) if self._count_poisoned else None,
-        )
-        outcome = self.defend([*senders], models[: len(senders)], context)
+        weights = [float(each) for each in algorithm.weigh([*senders.values()], round)]
+        context = Context(own, [], torch.tensor(weights), round.at_server, algorithm.rate, rng=UNUSED)
+        if self._is_plain and senders:
+            outcome = self._mean([*senders], models[: len(senders)], weights, context)
+        else:
+            outcome = self.defend([*senders], models[: len(senders)], self._told(context, senders, round))
         outcome.verdicts = {id: refused.get(id) or outcome.verdicts[id] for id in offers}
 
         aggregate, outcome.model = outcome.model, own
@@ -94,6 +89,40 @@ class Pipeline:
             outcome.weights = dict.fromkeys(outcome.accepted, 0.0)
             outcome.notes.append("the aggregate is not finite, so the model stays as it was")
         return outcome
+
+    def _rows(self, count: int) -> Tensor:
+        """A defense may keep its models. Without one, a large stack is used again, to spare page faults."""
+        stack = self._stack
+        if len(stack) < count:
+            stack = blank((count, self._layout.size), self._layout.dtype)
+        if self._is_plain and stack.nbytes >= HUGE:
+            self._stack = stack
+        return stack
+
+    def _mean(self, senders: list[str], models: Tensor, weights: list[float], context: Context) -> Outcome:
+        """What `defend` gives without a defense, where following each model's influence is needless."""
+        return Outcome(
+            self.chain[0].aggregate(models, context),
+            dict.fromkeys(senders, FITS),
+            dict(zip(senders, models, strict=True)),
+            {sender: float(weight > 0) for sender, weight in zip(senders, weights, strict=True)},
+        )
+
+    def _told(self, context: Context, senders: Mapping[str, Sender], round: Round) -> Context:
+        """With all that a defense may know."""
+        return replace(
+            context,
+            own=context.own.clone(),
+            round=round.number,
+            rounds=self._rounds,
+            rng=rng(*round.seed[:1], "defense", *round.seed[1:]),
+            senders=[each.name for each in senders.values()],
+            ages=torch.tensor([each.age for each in senders.values()], dtype=torch.float64),
+            staleness=torch.tensor([each.staleness for each in senders.values()], dtype=torch.int64),
+            data=self._data,
+            trainer=round.trainer,
+            attackers=self._count_poisoned([*senders]) if self._count_poisoned else None,
+        )
 
     def defend(self, senders: list[str], models: Tensor, context: Context) -> Outcome:
         """Runs the defenses on consistent models, one a row. The outcome's model is their aggregate."""

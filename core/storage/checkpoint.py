@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from pickle import PicklingError
-from typing import Any, Protocol
+from typing import Any, BinaryIO, Protocol
 
 import cloudpickle
 import torch
@@ -31,10 +31,25 @@ class Part(Protocol):
 
 
 def save_tensors(value: Any, path: Path) -> None:
-    """Through memory, because torch reports a full disk as a garbled RuntimeError."""
-    torch.save(value, buffer := io.BytesIO())
     with atomic(path) as file:
-        file.write(buffer.getbuffer())
+        torch.save(value, writer := _Writer(file))
+        if writer.error:
+            raise writer.error
+
+
+class _Writer(io.BytesIO):
+    """Passes bytes on and keeps the first error, since torch reports a full disk as a garbled one."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self.error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        try:
+            return len(data) if self.error else self._file.write(data)
+        except OSError as error:
+            self.error = error
+            return len(data)
 
 
 def load_tensors(path: Path) -> Any:

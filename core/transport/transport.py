@@ -4,6 +4,9 @@ Liveness is by heartbeat. A participant that waits pings; the peer's background 
 while it trains. A pong names the last round that the peer has sent, and a connection keeps its order,
 so a pong that overtakes a model proves the model lost. Then the waiter asks for it `again`, and gets it
 or `gone`. A peer without a sign of life is down: nobody waits for it until it is heard again.
+
+A sender keeps a message until a later one from that peer, or an `ack`, shows that it has arrived. An `ack`
+waits for the next tick, since by then a later message has often made it needless.
 """
 
 import threading
@@ -55,6 +58,9 @@ class Transport:
         self._start_ticks = start_timeout / self._tick
         self._ticks, self._ticked = 0, time.monotonic()
         self._waiting: set[str] = set()
+        #: The rounds that each peer is owed an `ack` for.
+        self._owed: dict[str, list[int]] = {}
+        self._is_finishing = False
         self._events: list[Event] = []
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._answer_in_background, daemon=True)
@@ -79,6 +85,8 @@ class Transport:
                 if not peer.down:
                     self._sockets.send(id, frames)
                     count += 1
+                if id in self._owed:
+                    self._owed[id] = [round for round in self._owed[id] if round >= message.round]
         return count * sum(map(len, frames))
 
     def collect(self, peers: Collection[str]) -> dict[str, ReceivedMessage]:
@@ -114,6 +122,8 @@ class Transport:
         """Stay until the peers have the last messages."""
         with self._lock:
             self._inbox.round += 2  # so that a pong says that the last round is behind, too
+            self._is_finishing = True
+            self._acknowledge()
             self._wait(list(self._peers), lambda id: not self._peers[id].outbox)
 
     def close(self) -> None:
@@ -166,11 +176,20 @@ class Transport:
         elif message.kind in ("model", "silence"):
             peer.has_reached(round)
             if id not in self._links(round + 1):  # otherwise the next model is the acknowledgement
-                self._send_control(id, "ack", round)
+                self._owed.setdefault(id, []).append(round)
+            if self._is_finishing or len(self._owed.get(id, ())) > AHEAD:
+                self._acknowledge()
         if message.kind in ("again", "model", "silence") and round < now and round not in peer.outbox:
             self._send_control(id, "gone", round)
 
+    def _acknowledge(self) -> None:
+        for id, rounds in self._owed.items():
+            for round in rounds:
+                self._send_control(id, "ack", round)
+        self._owed.clear()
+
     def _check_liveness(self) -> None:
+        self._acknowledge()
         if self._ticks % TICKS_PER_PING == 0:
             self._heartbeat()
         if count := self._sockets.cut_floods(len(self._peers)):

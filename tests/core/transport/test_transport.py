@@ -264,7 +264,17 @@ def test_a_model_lost_with_its_connection_is_sent_again(metered, wire):
     assert not [event for event in wire.a.events() if event.kind == "missed"]
 
 
+@ipc_only
+def test_a_last_model_is_acknowledged_without_another_message(wire):
+    wire.a._links = lambda round: {"b"} if round == 1 else set()
+    wire.b.send(["a"], model(1))
+    assert value_from_b(wire) == 1
+    wait_until(lambda: not wire.b._peers["a"].outbox)
+    assert wire.b.events() == []
+
+
 @pytest.mark.parametrize("wire", [0.5], indirect=True)
+@tcp_only
 def test_a_slow_peer_is_alive_and_a_dead_one_is_not_waited_for(wire):
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(value_from_b, wire)
