@@ -8,7 +8,9 @@ from waflnet.core.runtime.plan import Plan
 
 #: With more participants than this, their memory counts for more than the time that page faults take.
 CROWD = 32
-TRIM_THRESHOLD, MMAP_THRESHOLD, ARENA_MAX = -1, -3, -8
+TRIM_THRESHOLD, MMAP_THRESHOLD, MMAP_MAX, ARENA_MAX = -1, -3, -4, -8
+#: glibc's highest threshold. It takes a larger block fresh from the system each time.
+LARGE = 32 * 2**20
 
 
 def tune_allocator(plan: Plan) -> None:
@@ -17,9 +19,16 @@ def tune_allocator(plan: Plan) -> None:
         return
     if not _is_crowd(plan) or not plan.step.layers:
         library.mallopt(TRIM_THRESHOLD, 128 * 2**20)
-        library.mallopt(MMAP_THRESHOLD, 32 * 2**20)
+        library.mallopt(MMAP_THRESHOLD, LARGE)
     if _is_crowd(plan) and plan.scenario.training.threads == 1:
         library.mallopt(ARENA_MAX, 1)  # ZeroMQ's thread then uses what the main one has freed
+
+
+def keep_large_models(plan: Plan, size: int) -> None:
+    """`size` is the bytes of a model's vector, of which a round makes and frees about ten."""
+    if size >= LARGE and not _is_crowd(plan) and (library := glibc()):
+        library.mallopt(MMAP_MAX, 0)
+        library.mallopt(TRIM_THRESHOLD, min(10 * size, 2**31 - 1))
 
 
 def release_memory(plan: Plan) -> None:

@@ -8,7 +8,7 @@ from itertools import chain, pairwise
 from waflnet.core.errors import InputError
 from waflnet.core.files import exclusive
 from waflnet.core.plugins import loader
-from waflnet.core.runtime.allocator import release_memory, tune_allocator
+from waflnet.core.runtime.allocator import keep_large_models, release_memory, tune_allocator
 from waflnet.core.runtime.participant import Participant
 from waflnet.core.runtime.plan import Plan, version_clashes
 from waflnet.core.runtime.schedule import Schedule
@@ -57,6 +57,7 @@ def run_rounds(
         ) as transport:
             _seed(plan.scenario.seed, id, "start")
             participant = role(plan, id, schedule, transport)
+            keep_large_models(plan, participant.model.nbytes)
             laps = _laps()
             if saved is None:
                 _play(participant, 0, transport, journal, laps)

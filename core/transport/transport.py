@@ -140,11 +140,8 @@ class Transport:
 
     def _answer_in_background(self) -> None:
         while not self._closed.wait(self._tick):
-            if self._lock.acquire(blocking=False):
-                try:
-                    self._poll(0)
-                finally:
-                    self._lock.release()
+            with self._lock:  # it sleeps here for as long as the main thread waits and answers
+                self._poll(0)
 
     def _poll(self, seconds: float, done: Callable[[str], bool] = lambda id: False) -> None:
         """A peer is waited for no longer once it is `done`, or down."""
