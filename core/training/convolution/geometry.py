@@ -22,15 +22,14 @@ class Geometry:
 
     #: The padded image's size, the offset of the image in it, the length of its lines, and the pixels.
     frame: tuple[int, int, int, int]
-    #: Where each pixel's patch starts, and from there, the offset of each of its values.
+    #: Where each pixel's patch starts, counting from pixel −1, and from there, the offsets of its values.
     corners: Array
     taps: Array
     #: The offsets of vectors that cover a patch, and how many values they hold for each of its lines.
     pieces: Array
     run: int
-    #: The pixels of each pooling window, the most windows that share a pixel, and the output's size.
+    #: The pixels of each pooling window, and the output's size.
     windows: Array
-    overlap: int
     size: Pair
     #: The output channels that are computed at once.
     lanes: int
@@ -57,12 +56,11 @@ def geometry(
     windows = (down[:, None, :, None] * len(xs) + across[:, None]).reshape(len(down) * len(across), -1)
     return Geometry(
         frame=(height * line, padding[0] * line + padding[1] * inputs, line, len(corners)),
-        corners=np.pad(corners, (0, -len(corners) % TILE)),
+        corners=np.pad(corners, (1, -len(corners) % TILE)),
         taps=np.add.outer(lines, np.arange(run)).ravel(),
         pieces=np.add.outer(lines, np.arange(0, run, vector)).ravel(),
         run=run + -run % vector,
         windows=windows,
-        overlap=int(np.bincount(windows.ravel()).max()),
         size=(len(down), len(across)),
         lanes=8 if outputs <= 8 else 32 if WIDE and (outputs - 1) % 32 >= 16 else 16,
     )

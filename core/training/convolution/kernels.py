@@ -25,8 +25,8 @@ U = np.uint64  # Numba checks a signed index for being negative, which keeps it 
 
 ROWS_16 = 8 if WIDE else 6
 _by_8, _by_16, _by_32 = simd.multiply(8, 8), simd.multiply(ROWS_16, 16), simd.multiply(8, 32)
-_add_10, _add_5, _add_3, _add_1 = (simd.add_pieces(count, 16) for count in (10, 5, 3, 1))
-_add_5_short, _add_3_short, _add_1_short = (simd.add_pieces(count, 8) for count in (5, 3, 1))
+_ten, _nine, _five, _three, _one = (simd.exchange(count, 16) for count in (10, 9, 5, 3, 1))
+_five_short, _three_short, _one_short = (simd.exchange(count, 8) for count in (5, 3, 1))
 
 
 @compiled()
@@ -56,7 +56,7 @@ def _pad(padded: Array, image: Array, frame: Any) -> None:
                     padded[U(corner + y * line + x * planes + plane)] = image[plane, y, x]
 
 
-@compiled((IMAGES, FRAME, OFFSETS, OFFSETS, CUBE, ROW, WINDOWS, TABLE, CHOSEN))
+@compiled((IMAGES, FRAME, OFFSETS, OFFSETS, CUBE, ROW, WINDOWS, types.boolean, TABLE, CHOSEN))
 def forward(
     images: Array,
     frame: Any,
@@ -65,6 +65,7 @@ def forward(
     weight: Array,
     bias: Array,
     windows: Array,
+    relu: bool,
     out: Array,
     chosen: Array,
 ) -> None:
@@ -76,7 +77,7 @@ def forward(
         for group in range(len(weight)):
             start, part = bias[group * lanes :], weight[group]
             for pixel in range(0, frame[3], ROWS_16 if lanes == 16 else 8):
-                to, rows = dense[U(pixel * step + group * lanes) :], corners[U(pixel) :]
+                to, rows = dense[U(pixel * step + group * lanes) :], corners[U(pixel + 1) :]
                 if lanes == 8:
                     _by_8(to, step, start, padded, rows, taps, len(taps), part)
                 elif lanes == 16 or not WIDE:
@@ -88,105 +89,86 @@ def forward(
             window = windows[q]
             for channel in range(0, channels, 8):
                 place = U(q * channels + channel)
-                simd.largest(pooled[place:], where[place:], dense[U(channel) :], step, window, len(window))
+                simd.largest(
+                    pooled[place:], where[place:], dense[U(channel) :], step, window, len(window), relu
+                )
         _copy(out[n], 0, pooled, 0, out.shape[1])
 
 
-@compiled((ROW, OFFSETS, OFFSETS, ROW, OFFSETS, WINDOWS, TABLE, OFFSETS, types.int64))
-def _add_rows(
-    target: Array,
-    starts: Array,
-    into: Array,
-    source: Array,
-    among: Array,
-    offsets: Array,
-    factors: Array,
-    counts: Array,
-    lanes: int,
+@compiled((types.boolean, TABLE, ROW, OFFSETS, WINDOWS, TABLE, OFFSETS))
+def _exchange(
+    gathers: bool, rows: Array, image: Array, pieces: Array, offsets: Array, factors: Array, counts: Array
 ) -> None:
-    """Each row adds its entries' patches of the source, times their factors, to its patch of the target."""
-    piece = 0
-    while piece < len(into):
-        left = len(into) - piece
-        size = 10 if WIDE and lanes == 16 and left >= 10 else 5 if left >= 5 else 3 if left >= 3 else 1
-        a, b = into[piece:], among[piece:]
-        for row in range(len(counts)):
-            count = counts[row]
-            if count:
-                to, at, by = target[U(starts[row]) :], offsets[row], factors[row]
-                if lanes == 8:
-                    if size == 5:
-                        _add_5_short(to, a, source, b, at, by, count)
-                    elif size == 3:
-                        _add_3_short(to, a, source, b, at, by, count)
-                    else:
-                        _add_1_short(to, a, source, b, at, by, count)
-                elif WIDE and size == 10:
-                    _add_10(to, a, source, b, at, by, count)
-                elif size == 5:
-                    _add_5(to, a, source, b, at, by, count)
+    """`simd.exchange` for each channel's row and entries, with as many pieces at a time as registers hold."""
+    piece, lanes = 0, rows.shape[1] // len(pieces)
+    while piece < len(pieces):
+        left, places = len(pieces) - piece, pieces[piece:]
+        size = 5 if left >= 5 else 3 if left >= 3 else 1
+        if WIDE and lanes == 16 and left >= 9:
+            size = 9 if left % 9 == 0 else 10
+        for channel in range(len(rows)):
+            row, at, by, count = (
+                rows[channel, U(piece * lanes) :],
+                offsets[channel],
+                factors[channel],
+                counts[channel],
+            )
+            if lanes == 8:
+                if size == 5:
+                    _five_short(gathers, row, image, places, at, by, count)
                 elif size == 3:
-                    _add_3(to, a, source, b, at, by, count)
+                    _three_short(gathers, row, image, places, at, by, count)
                 else:
-                    _add_1(to, a, source, b, at, by, count)
+                    _one_short(gathers, row, image, places, at, by, count)
+            elif size == 10:
+                _ten(gathers, row, image, places, at, by, count)
+            elif size == 9:
+                _nine(gathers, row, image, places, at, by, count)
+            elif size == 5:
+                _five(gathers, row, image, places, at, by, count)
+            elif size == 3:
+                _three(gathers, row, image, places, at, by, count)
+            else:
+                _one(gathers, row, image, places, at, by, count)
         piece += size
 
 
-@compiled((CUBE, CHOSEN, IMAGES, FRAME, OFFSETS, OFFSETS, TABLE))
-def weight_gradient(
-    gradient: Array, chosen: Array, images: Array, frame: Any, corners: Array, pieces: Array, out: Array
-) -> None:
-    """Adds the patches under the chosen pixels, times their gradients. It skips those that are zero."""
-    _, windows, channels = gradient.shape
-    lanes = out.shape[1] // len(pieces)
-    padded, starts, into = (
-        _aligned(frame[0]),
-        np.arange(channels) * out.shape[1],
-        np.arange(len(pieces)) * lanes,
-    )
-    offsets, factors = np.empty((channels, windows), np.int64), np.empty((channels, windows), np.float32)
-    counts, flat = np.empty(channels, np.int64), out.reshape(-1)
-    for n in range(len(images)):
-        _pad(padded, images[n], frame)
-        for channel in range(channels):
-            count = U(0)
-            for q in range(windows):
-                value = factors[channel, count] = gradient[n, q, channel]
-                offsets[channel, count] = corners[U(chosen[n, U(q * channels + channel)])]
-                count += U(value != 0)
-            counts[channel] = count
-        _add_rows(flat, starts, into, padded, pieces, offsets, factors, counts, lanes)
-
-
-@compiled((CUBE, CHOSEN, TABLE, FRAME, OFFSETS, OFFSETS, types.int64, CUBE))
-def input_gradient(
+@compiled((types.float32[:, :, :], CHOSEN, IMAGES, TABLE, FRAME, OFFSETS, OFFSETS, CUBE, TABLE, ROW))
+def backward(
     gradient: Array,
     chosen: Array,
+    images: Array,
     weight: Array,
     frame: Any,
     corners: Array,
     pieces: Array,
-    overlap: int,
-    out: Array,
+    of_images: Array,
+    of_weight: Array,
+    of_bias: Array,
 ) -> None:
-    """Adds each channel's weights, times its gradient, to the patch under the pixel that it chose."""
-    (_, windows, channels), (size, corner, line, pixels) = gradient.shape, frame
-    lanes = weight.shape[1] // len(pieces)
-    padded, among, flat = _aligned(size), np.arange(len(pieces)) * lanes, weight.reshape(-1)
-    shape = (pixels, channels * overlap + 1)
-    offsets, factors, counts = (
-        np.empty(shape, np.int64),
-        np.empty(shape, np.float32),
-        np.empty(pixels, np.int64),
-    )
-    for n in range(len(out)):
-        counts[:], padded[:] = 0, 0
+    """Visits only the patches under chosen pixels whose gradient is not zero. It skips a result that is empty.
+
+    The gradient is (images, channels, windows). The weight and its gradient have a row of pieces for each channel.
+    """
+    (_, channels, windows), (size, corner, line, _) = gradient.shape, frame
+    padded, spread, counts = _aligned(size), _aligned(size), np.empty(channels, np.int64)
+    offsets, factors = np.empty((channels, windows), np.int64), np.empty((channels, windows), np.float32)
+    for n in range(len(images)):
         for channel in range(channels):
+            count, total = U(0), np.float32(0)
             for q in range(windows):
-                pixel, value = U(chosen[n, U(q * channels + channel)]), gradient[n, q, channel]
-                count = U(counts[pixel])
-                offsets[pixel, count], factors[pixel, count] = channel * weight.shape[1], value
-                counts[pixel] += value != 0
-        _add_rows(padded, corners, pieces, flat, among, offsets, factors, counts, lanes)
-        for y in range(out.shape[1]):
-            _copy(out[n, y], 0, padded, corner + y * line, out.shape[2])
+                value, pixel = gradient[n, channel, q], chosen[n, U(q * channels + channel)]
+                factors[channel, count], offsets[channel, count] = value, corners[U(pixel + 1)]
+                count += U((value != 0) & (pixel >= 0))
+            for entry in range(count):
+                total += factors[channel, entry]
+            counts[channel] = count
+            of_bias[channel] += total
+        if len(of_weight):
+            _pad(padded, images[n], frame)
+            _exchange(True, of_weight, padded, pieces, offsets, factors, counts)
+        if len(of_images):
+            spread[:] = 0
+            _exchange(False, weight, spread, pieces, offsets, factors, counts)
+            for y in range(of_images.shape[1]):
+                _copy(of_images[n, y], 0, spread, corner + y * line, of_images.shape[2])

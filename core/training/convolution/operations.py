@@ -44,7 +44,7 @@ def _used_taps(length: int, kernel: int, stride: int, padding: int) -> tuple[sli
     return slice(None), padding
 
 
-def pooled_convolution(x: Tensor, convolving: Arguments, pooling: Arguments) -> Tensor | None:
+def pooled_convolution(x: Tensor, convolving: Arguments, pooling: Arguments, relu: bool) -> Tensor | None:
     """Each is a call's further arguments and its options. None if the kernels are not made for them."""
     (weight, *args), options = convolving
     bias, stride, padding, dense = _convolution_options(weight, *args, **options)
@@ -55,9 +55,10 @@ def pooled_convolution(x: Tensor, convolving: Arguments, pooling: Arguments) -> 
         return None
 
     def plain(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        return torch.max_pool2d(F.conv2d(x, weight, bias, stride, padding), *pool)
+        pooled = torch.max_pool2d(F.conv2d(x, weight, bias, stride, padding), *pool)
+        return pooled.relu() if relu else pooled
 
-    return mark_convolved(PooledConvolution.apply(x, weight, bias, tables, plain), x, weight)
+    return mark_convolved(PooledConvolution.apply(x, weight, bias, tables, relu, plain), x, weight)
 
 
 def _convolution_options(

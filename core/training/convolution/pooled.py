@@ -20,7 +20,13 @@ class PooledConvolution(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, g: Geometry, plain: Callable[..., Tensor]
+        ctx: Any,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        g: Geometry,
+        relu: bool,
+        plain: Callable[..., Tensor],
     ) -> Tensor:
         channels, groups = len(weight), -(-len(weight) // g.lanes)
         rows, start = np.zeros((groups * g.lanes, len(g.taps)), "f"), np.zeros(groups * g.lanes, "f")
@@ -32,7 +38,7 @@ class PooledConvolution(torch.autograd.Function):
         out = torch.empty(len(x), channels, *g.size, memory_format=torch.channels_last)
         flat = _last(out).reshape(len(x), -1)
         chosen = np.empty((len(x), flat.shape[1] + 8), np.int32)
-        kernels.forward(_planes(x), g.frame, g.corners, g.taps, packed, start, g.windows, flat, chosen)
+        kernels.forward(_planes(x), g.frame, g.corners, g.taps, packed, start, g.windows, relu, flat, chosen)
         ctx.save_for_backward(x, weight, bias)
         ctx.rest = g, plain, chosen, rows[:channels]
         return out
@@ -42,25 +48,25 @@ class PooledConvolution(torch.autograd.Function):
         (x, weight, _), (g, plain, chosen, rows) = ctx.saved_tensors, ctx.rest
         if torch.is_grad_enabled() or not torch._C._has_storage(gradient):  # second order, or under vmap
             return _by_autograd(plain, ctx.saved_tensors, ctx.needs_input_grad, gradient)
-        channels, inputs, height, width = weight.shape
-        gradient = gradient.contiguous(memory_format=torch.channels_last)
-        errors = _last(gradient).reshape(len(x), -1, channels)
-        of_x = of_weight = of_bias = None
-        if ctx.needs_input_grad[0]:
-            patches = torch.zeros(channels, height * g.run).numpy()
-            patches.reshape(channels, height, -1)[..., : width * inputs] = rows.reshape(channels, height, -1)
-            of_x = torch.empty(x.shape, memory_format=torch.channels_last)
-            lines = _last(of_x).reshape(len(x), x.shape[2], -1)
-            kernels.input_gradient(errors, chosen, patches, g.frame, g.corners, g.pieces, g.overlap, lines)
-        if ctx.needs_input_grad[1]:
-            sums = torch.zeros(channels, height * g.run).numpy()
-            kernels.weight_gradient(errors, chosen, _planes(x), g.frame, g.corners, g.pieces, sums)
-            of_weight = torch.empty(weight.shape)
-            used = sums.reshape(channels, height, -1)[..., : width * inputs]
-            _last(of_weight)[:] = used.reshape(channels, height, width, inputs)
-        if ctx.needs_input_grad[2]:
-            of_bias = torch.from_numpy(errors.reshape(len(x), -1)).sum(0).view(-1, channels).sum(0)
-        return of_x, of_weight, of_bias, None, None
+        (channels, inputs, height, width), (for_x, for_weight, for_bias) = (
+            weight.shape,
+            ctx.needs_input_grad[:3],
+        )
+        patches, sums = torch.zeros(2, channels, height * g.run).numpy()
+        lines = np.s_[..., : width * inputs]
+        if for_x:
+            patches.reshape(channels, height, -1)[lines] = rows.reshape(channels, height, -1)
+        of_x = torch.empty(len(x) * for_x, *x.shape[1:], memory_format=torch.channels_last)
+        of_weight, of_bias = torch.empty(weight.shape), torch.zeros(channels)
+        kernels.backward(
+            *(gradient.flatten(2).numpy(), chosen, _planes(x), patches, g.frame, g.corners, g.pieces),
+            _last(of_x).reshape(-1, x.shape[2], x.shape[3] * inputs),
+            *(sums[: channels * for_weight], of_bias.numpy()),
+        )
+        _last(of_weight)[:] = sums.reshape(channels, height, -1)[lines].reshape(
+            channels, height, width, inputs
+        )
+        return of_x if for_x else None, of_weight, of_bias if for_bias else None, None, None, None
 
 
 def _by_autograd(

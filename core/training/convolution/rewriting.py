@@ -19,10 +19,11 @@ from waflnet.core.training.convolution.layout import LAST, is_marked, mark, rest
 from waflnet.core.training.convolution.proof import is_transparent
 
 NORMS = {F.batch_norm, F.group_norm}
+RELUS = {F.relu, torch.relu, torch.relu_, Tensor.relu, Tensor.relu_}
 POOLS = {F.max_pool2d, torch.max_pool2d}
 #: They never fall, and have no gradient where they are flat, so they commute with a channel's maximum.
 RISING = {
-    *(F.relu, torch.relu, torch.relu_, Tensor.relu, Tensor.relu_, F.relu6, F.hardtanh, F.leaky_relu, F.elu),
+    *(*RELUS, F.relu6, F.hardtanh, F.leaky_relu, F.elu),
     *(torch.tanh, Tensor.tanh, torch.sigmoid, Tensor.sigmoid, F.dropout2d),
 }
 #: They give the same values and draw the same random numbers in any layout, and answer in their input's.
@@ -126,13 +127,16 @@ class Rewriting(TorchFunctionMode):
 
 
 def _pool_first(x: Tensor, first: Call, pool: Call, others: list[Call]) -> Tensor:
-    pooled = None
-    if first.function is F.conv2d:
-        pooled = operations.pooled_convolution(x, first[1:3], pool[1:3])
+    acting = [call for call in others if call.function is not Tensor.contiguous]
+    relu = bool(acting) and acting[0].function in RELUS
+    pooled = (
+        operations.pooled_convolution(x, first[1:3], pool[1:3], relu) if first.function is F.conv2d else None
+    )
     if pooled is None:
-        pooled = _run(
-            pool.function, (_run(first.function, (x, *first.args), first.options), *pool.args), pool.options
-        )
+        pooled = _run(first.function, (x, *first.args), first.options)
+        others = [pool, *others]
+    elif relu:
+        others = [call for call in others if call is not acting[0]]
     for call in others:
         if call.function is not Tensor.contiguous:
             pooled = _run(call.function, (pooled, *call.args), call.options)

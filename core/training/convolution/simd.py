@@ -4,6 +4,7 @@ LLVM splits a vector of `lanes` floats into whatever registers the processor has
 the flat data of an array, and nothing here checks them.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -49,10 +50,10 @@ class _Vectors:
     def variable(self, value: Any) -> Any:
         return cgutils.alloca_once_value(self.build, value)
 
-    def add_product(self, total: Any, left: Any, right: Any) -> None:
+    def multiply_add(self, left: Any, right: Any, total: Any) -> Any:
         build, kind = self.build, ir.FunctionType(self.floats, [self.floats] * 3)
         function = cgutils.get_or_insert_function(build.module, kind, f"llvm.fmuladd.v{self.lanes}f32")
-        build.store(build.call(function, [left, right, build.load(total)]), total)
+        return build.call(function, [left, right, total])
 
 
 def _generator(write: Callable[..., None], lanes: int) -> Callable[..., None]:
@@ -75,7 +76,9 @@ def multiply(height: int, lanes: int) -> Any:
         with cgutils.for_range(build, count) as term:
             offset, factors = v.item(terms, term.index), v.load(b, build.mul(term.index, WORD(lanes)))
             for total, corner in zip(totals, corners, strict=True):
-                v.add_product(total, v.repeat(v.item(corner, offset)), factors)
+                build.store(
+                    v.multiply_add(v.repeat(v.item(corner, offset)), factors, build.load(total)), total
+                )
         for row, total in enumerate(totals):
             v.store(build.load(total), out, build.mul(step, WORD(row)))
 
@@ -85,49 +88,55 @@ def multiply(height: int, lanes: int) -> Any:
     return intrinsic(typed)
 
 
-def add_pieces(pieces: int, lanes: int) -> Any:
-    """to[into[p] + l] += Σⱼ factors[j]·source[offsets[j] + among[p] + l], for `pieces` pieces p."""
+def exchange(pieces: int, lanes: int) -> Any:
+    """For the patches that start at `offsets`, in so many pieces of so many lanes, one of two things.
 
-    def write(v: _Vectors, to: Any, into: Any, source: Any, among: Any, *entries: Any) -> None:
+    Gathering adds each patch of the image, times its factor, to the row. Else, each gets the row times its factor.
+    """
+
+    def write(v: _Vectors, gathers: Any, row: Any, image: Any, places: Any, *entries: Any) -> None:
         build, (offsets, factors, count) = v.build, entries
-        totals = [v.variable(v.floats(None)) for _ in range(pieces)]
-        starts = [v.at(source, v.item(among, piece)) for piece in range(pieces)]
-        with cgutils.for_range(build, count) as entry:
-            offset, factor = v.item(offsets, entry.index), v.repeat(v.item(factors, entry.index))
-            for total, start in zip(totals, starts, strict=True):
-                v.add_product(total, factor, v.load(start, offset))
-        for piece, total in enumerate(totals):  # one by one, since they may overlap
-            place = v.at(to, v.item(into, piece))
-            v.store(build.fadd(v.load(place), build.load(total)), place)
+        totals = [v.variable(v.load(row, piece * lanes)) for piece in range(pieces)]
+        starts = [v.at(image, v.item(places, piece)) for piece in range(pieces)]
+        with build.if_else(gathers) as branches:
+            for gathering, branch in zip((True, False), branches, strict=True):
+                with branch:
+                    with cgutils.for_range(build, count) as entry:
+                        offset, factor = v.item(offsets, entry.index), v.repeat(v.item(factors, entry.index))
+                        for total, start in zip(totals, starts, strict=True):
+                            own, seen = build.load(total), v.load(start, offset)
+                            if gathering:
+                                build.store(v.multiply_add(factor, seen, own), total)
+                            else:
+                                v.store(v.multiply_add(factor, own, seen), start, offset)
+                    for piece, total in enumerate(totals if gathering else ()):
+                        v.store(build.load(total), row, piece * lanes)
 
-    def typed(_: Any, to: Any, into: Any, source: Any, among: Any, offsets: Any, factors: Any, n: Any) -> Any:
-        return types.void(to, into, source, among, offsets, factors, n), _generator(write, lanes)
+    def typed(_: Any, gathers: Any, row: Any, image: Any, places: Any, at: Any, factors: Any, n: Any) -> Any:
+        return types.void(gathers, row, image, places, at, factors, n), _generator(write, lanes)
 
     return intrinsic(typed)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def largest(_: Any, out: Any, where: Any, image: Any, step: Any, window: Any, count: Any) -> Any:
+def largest(_: Any, out: Any, where: Any, image: Any, step: Any, window: Any, count: Any, relu: Any) -> Any:
     """For eight lanes l, the largest image[p·step + l] among the window's pixels p, and that p.
 
-    As in torch, the first of equal values counts, but the last NaN.
+    As in torch, the first of equal values counts, but the last NaN. Where a ReLU is off, p is −1.
     """
 
-    def write(v: _Vectors, out: Any, where: Any, image: Any, step: Any, window: Any, count: Any) -> None:
-        build = v.build
-
-        def read(index: Any) -> tuple[Any, Any]:
-            pixel = v.item(window, index)
-            return v.load(image, build.mul(pixel, step)), v.repeat(build.trunc(pixel, LANE))
-
-        best, chosen = map(v.variable, read(0))
-        with cgutils.for_range(build, count, WORD(1)) as loop:
-            value, pixel = read(loop.index)
+    def write(v: _Vectors, out: Any, where: Any, image: Any, step: Any, window: Any, *rest: Any) -> None:
+        build, (count, relu) = v.build, rest
+        best = v.variable(v.repeat(build.select(relu, ir.FloatType()(0), ir.FloatType()(-math.inf))))
+        chosen = v.variable(v.repeat(build.select(relu, LANE(-1), build.trunc(v.item(window), LANE))))
+        with cgutils.for_range(build, count) as loop:
+            pixel = v.item(window, loop.index)
+            value = v.load(image, build.mul(pixel, step))
             larger = build.fcmp_ordered(">", value, build.load(best))
             taken = build.or_(larger, build.fcmp_unordered("uno", value, value))
             build.store(build.select(taken, value, build.load(best)), best)
-            build.store(build.select(taken, pixel, build.load(chosen)), chosen)
+            build.store(build.select(taken, v.repeat(build.trunc(pixel, LANE)), build.load(chosen)), chosen)
         v.store(build.load(best), out)
         v.store(build.load(chosen), where)
 
-    return types.void(out, where, image, step, window, count), _generator(write, 8)
+    return types.void(out, where, image, step, window, count, relu), _generator(write, 8)
