@@ -20,6 +20,8 @@ class Geometry:
     A pixel is a position in the convolution's output, and its patch is the part of the image that it sees.
     """
 
+    stride: Pair
+    padding: Pair
     #: The padded image's size, the offset of the image in it, the length of its lines, and the pixels.
     frame: tuple[int, int, int, int]
     #: Where each pixel's patch starts, counting from pixel −1, and from there, the offsets of its values.
@@ -55,6 +57,8 @@ def geometry(
     vector = 8 if run <= 8 else 16
     windows = (down[:, None, :, None] * len(xs) + across[:, None]).reshape(len(down) * len(across), -1)
     return Geometry(
+        stride=stride,
+        padding=padding,
         frame=(height * line, padding[0] * line + padding[1] * inputs, line, len(corners)),
         corners=np.pad(corners, (1, -len(corners) % TILE)),
         taps=np.add.outer(lines, np.arange(run)).ravel(),
@@ -62,8 +66,12 @@ def geometry(
         run=run + -run % vector,
         windows=windows,
         size=(len(down), len(across)),
-        lanes=8 if outputs <= 8 else 32 if WIDE and (outputs - 1) % 32 >= 16 else 16,
+        lanes=lanes_for(outputs),
     )
+
+
+def lanes_for(outputs: int) -> int:
+    return 8 if outputs <= 8 else 32 if WIDE and (outputs - 1) % 32 >= 16 else 16
 
 
 def _windows(length: int, size: int, stride: int, padding: int) -> Array:

@@ -20,6 +20,7 @@ WIDE = "+avx512f" in (get_host_cpu_features() if config.CPU_FEATURES is None els
 TILE = 24
 CUBE, IMAGES = types.float32[:, :, ::1], types.float32[:, :, :, ::1]
 OFFSETS, WINDOWS, CHOSEN = types.int64[::1], types.int64[:, ::1], types.int32[:, ::1]
+ANY_CUBE = types.Array(types.float32, 3, "A", readonly=True)
 FRAME = types.UniTuple(types.int64, 4)
 U = np.uint64  # Numba checks a signed index for being negative, which keeps it from vectorizing
 
@@ -30,7 +31,7 @@ _five_short, _three_short, _one_short = (simd.exchange(count, 8) for count in (5
 
 
 @compiled()
-def _aligned(size: int) -> Array:
+def aligned(size: int) -> Array:
     """Zeros that start on a cache line, with room for a vector that reaches past the end."""
     memory = np.zeros(size + 48, np.float32)
     return memory[-(np.int64(memory.ctypes.data) // 4) % 16 :]
@@ -56,59 +57,108 @@ def _pad(padded: Array, image: Array, frame: Any) -> None:
                     padded[U(corner + y * line + x * planes + plane)] = image[plane, y, x]
 
 
-@compiled((IMAGES, FRAME, OFFSETS, OFFSETS, CUBE, ROW, WINDOWS, types.boolean, TABLE, CHOSEN))
+@compiled()
+def multiply(
+    out: Array, step: int, start: Array, a: Array, rows: Array, terms: Array, b: Array, lanes: int
+) -> None:
+    """`simd.multiply` for all rows. It goes on to a multiple of `TILE` at most, past the end of `rows`."""
+    for row in range(0, len(rows), ROWS_16 if lanes == 16 else 8):
+        to, some = out[U(row * step) :], rows[U(row) :]
+        if lanes == 8:
+            _by_8(to, step, start, a, some, terms, len(terms), b)
+        elif lanes == 16:
+            _by_16(to, step, start, a, some, terms, len(terms), b)
+        else:
+            _by_32(to, step, start, a, some, terms, len(terms), b)
+
+
+@compiled((ROW, types.int64, WINDOWS, types.boolean, types.int64, ROW, types.int32[::1]))
+def _pool(
+    dense: Array, step: int, windows: Array, relu: bool, channels: int, out: Array, chosen: Array
+) -> None:
+    """Unless the channels are a multiple of 8, it writes up to seven values too many."""
+    wide = WIDE and channels % 16 == 0
+    for q in range(len(windows)):
+        for channel in range(0, channels, 16 if wide else 8):
+            place, window, image = U(q * channels + channel), windows[q], dense[U(channel) :]
+            if wide:
+                simd.largest_wide(out[place:], chosen[place:], image, step, window, len(window), relu)
+            else:
+                simd.largest(out[place:], chosen[place:], image, step, window, len(window), relu)
+
+
+@compiled((TABLE, WINDOWS, types.boolean, TABLE, CHOSEN))
+def pool(images: Array, windows: Array, relu: bool, out: Array, chosen: Array) -> None:
+    """For images that are convolved already, and have a multiple of 8 channels."""
+    channels = out.shape[1] // len(windows)
+    for n in range(len(images)):
+        _pool(images[n], channels, windows, relu, channels, out[n], chosen[n])
+
+
+@compiled((IMAGES, ROW, types.int64, types.int64, types.boolean))
+def _arrange(weight: Array, other: Array, lanes: int, run: int, back: bool) -> None:
+    """Copies to the order (groups of outputs, lines, `run` taps, `lanes` outputs), or back from it."""
+    outputs, inputs, height, width = weight.shape
+    for output in range(outputs):
+        first = output // lanes * height * run * lanes + output % lanes
+        for y in range(height):
+            for x in range(width):
+                for channel in range(inputs):
+                    place = U(first + (y * run + x * inputs + channel) * lanes)
+                    if back:
+                        weight[output, channel, y, x] = other[place]
+                    else:
+                        other[place] = weight[output, channel, y, x]
+
+
+@compiled((IMAGES, IMAGES, ROW, FRAME, OFFSETS, OFFSETS, types.int64, WINDOWS, types.boolean, TABLE, CHOSEN))
 def forward(
     images: Array,
+    weight: Array,
+    bias: Array,
     frame: Any,
     corners: Array,
     taps: Array,
-    weight: Array,
-    bias: Array,
+    lanes: int,
     windows: Array,
     relu: bool,
     out: Array,
     chosen: Array,
 ) -> None:
-    """The weight is (groups of output channels, taps, channels of a group). `chosen` gets the pixels."""
-    lanes, step, channels = weight.shape[2], len(bias), out.shape[1] // len(windows)
-    padded, dense, pooled = _aligned(frame[0]), _aligned(len(corners) * step), _aligned(out.shape[1])
+    """The bias is padded to a multiple of `lanes`. `chosen` gets the pixel that each output comes from."""
+    step, channels, size = len(bias), len(weight), len(taps)
+    groups, rows = aligned(step * size), corners[1 : 1 + frame[3]]
+    _arrange(weight, groups, lanes, size // weight.shape[2], False)
+    padded, dense, pooled = aligned(frame[0]), aligned(len(corners) * step), aligned(out.shape[1])
     for n in range(len(images)):
         _pad(padded, images[n], frame)
-        for group in range(len(weight)):
-            start, part = bias[group * lanes :], weight[group]
-            for pixel in range(0, frame[3], ROWS_16 if lanes == 16 else 8):
-                to, rows = dense[U(pixel * step + group * lanes) :], corners[U(pixel + 1) :]
-                if lanes == 8:
-                    _by_8(to, step, start, padded, rows, taps, len(taps), part)
-                elif lanes == 16 or not WIDE:
-                    _by_16(to, step, start, padded, rows, taps, len(taps), part)
-                else:
-                    _by_32(to, step, start, padded, rows, taps, len(taps), part)
-        where = chosen[n]
-        for q in range(len(windows)):
-            window = windows[q]
-            for channel in range(0, channels, 8):
-                place = U(q * channels + channel)
-                simd.largest(
-                    pooled[place:], where[place:], dense[U(channel) :], step, window, len(window), relu
-                )
+        for first in range(0, step, lanes):
+            multiply(dense[first:], step, bias[first:], padded, rows, taps, groups[first * size :], lanes)
+        _pool(dense, step, windows, relu, channels, pooled, chosen[n])
         _copy(out[n], 0, pooled, 0, out.shape[1])
 
 
-@compiled((types.boolean, TABLE, ROW, OFFSETS, WINDOWS, TABLE, OFFSETS))
+@compiled((types.boolean, ROW, types.int64, ROW, OFFSETS, WINDOWS, TABLE, OFFSETS))
 def _exchange(
-    gathers: bool, rows: Array, image: Array, pieces: Array, offsets: Array, factors: Array, counts: Array
+    gathers: bool,
+    rows: Array,
+    length: int,
+    image: Array,
+    pieces: Array,
+    offsets: Array,
+    factors: Array,
+    counts: Array,
 ) -> None:
     """`simd.exchange` for each channel's row and entries, with as many pieces at a time as registers hold."""
-    piece, lanes = 0, rows.shape[1] // len(pieces)
+    piece, lanes = 0, length // len(pieces)
     while piece < len(pieces):
         left, places = len(pieces) - piece, pieces[piece:]
         size = 5 if left >= 5 else 3 if left >= 3 else 1
         if WIDE and lanes == 16 and left >= 9:
             size = 9 if left % 9 == 0 else 10
-        for channel in range(len(rows)):
+        for channel in range(len(counts)):
             row, at, by, count = (
-                rows[channel, U(piece * lanes) :],
+                rows[U(channel * length + piece * lanes) :],
                 offsets[channel],
                 factors[channel],
                 counts[channel],
@@ -133,7 +183,9 @@ def _exchange(
         piece += size
 
 
-@compiled((types.float32[:, :, :], CHOSEN, IMAGES, TABLE, FRAME, OFFSETS, OFFSETS, CUBE, TABLE, ROW))
+@compiled(
+    (ANY_CUBE, CHOSEN, IMAGES, IMAGES, FRAME, OFFSETS, OFFSETS, types.int64, types.boolean, CUBE, IMAGES, ROW)
+)
 def backward(
     gradient: Array,
     chosen: Array,
@@ -142,17 +194,27 @@ def backward(
     frame: Any,
     corners: Array,
     pieces: Array,
+    run: int,
+    for_weight: bool,
     of_images: Array,
     of_weight: Array,
     of_bias: Array,
 ) -> None:
-    """Visits only the patches under chosen pixels whose gradient is not zero. It skips a result that is empty.
+    """Visits only the patches under chosen pixels whose gradient is not zero.
 
-    The gradient is (images, channels, windows). The weight and its gradient have a row of pieces for each channel.
+    The gradient is (images, channels, windows). `of_images` is empty if they need none.
     """
-    (_, channels, windows), (size, corner, line, _) = gradient.shape, frame
-    padded, spread, counts = _aligned(size), _aligned(size), np.empty(channels, np.int64)
+    (_, channels, windows), (size, corner, line, _), length = gradient.shape, frame, weight.shape[2] * run
+    padded, spread, rows, sums = (
+        aligned(size),
+        aligned(size),
+        aligned(channels * length),
+        aligned(channels * length),
+    )
     offsets, factors = np.empty((channels, windows), np.int64), np.empty((channels, windows), np.float32)
+    counts, of_bias[:] = np.empty(channels, np.int64), 0
+    if len(of_images):
+        _arrange(weight, rows, 1, run, False)
     for n in range(len(images)):
         for channel in range(channels):
             count, total = U(0), np.float32(0)
@@ -164,11 +226,12 @@ def backward(
                 total += factors[channel, entry]
             counts[channel] = count
             of_bias[channel] += total
-        if len(of_weight):
+        if for_weight:
             _pad(padded, images[n], frame)
-            _exchange(True, of_weight, padded, pieces, offsets, factors, counts)
+            _exchange(True, sums, length, padded, pieces, offsets, factors, counts)
         if len(of_images):
             spread[:] = 0
-            _exchange(False, weight, spread, pieces, offsets, factors, counts)
+            _exchange(False, rows, length, spread, pieces, offsets, factors, counts)
             for y in range(of_images.shape[1]):
                 _copy(of_images[n, y], 0, spread, corner + y * line, of_images.shape[2])
+    _arrange(of_weight, sums, 1, run, True)

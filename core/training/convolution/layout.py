@@ -5,8 +5,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from waflnet.core.data.store import Array
+
 LAST = torch.channels_last
 _KEY = "_rearranged"
+
+
+def last(tensor: Tensor) -> Array:
+    """A view with the channels as its last axis."""
+    return tensor.numpy(force=True).transpose(0, 2, 3, 1)
+
+
+def pixels(image: Tensor) -> Array:
+    """(images, pixels, channels), which is a view if the channels are last."""
+    return last(image.contiguous(memory_format=LAST)).reshape(len(image), -1, image.shape[1])
 
 
 def mark(image: Tensor, rearranged: bool = True) -> Tensor:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from waflnet.core.training.convolution import winograd
 from waflnet.core.training.convolution.geometry import Pair, geometry
 from waflnet.core.training.convolution.layout import LAST, mark_convolved
 from waflnet.core.training.convolution.pooled import PooledConvolution
@@ -24,24 +25,32 @@ def is_convolution(x: Any = None, weight: Any = None, bias: Any = None, *_: Any,
 
 def convolution(x: Tensor, weight: Tensor, *args: Any, **options: Any) -> Tensor:
     bias, stride, padding, dense = _convolution_options(weight, *args, **options)
-    used = weight
-    if dense and min(stride) > 0 and x.shape[2:].numel() < weight.shape[2:].numel():
-        (down, above), (across, beside) = map(_used_taps, x.shape[2:], weight.shape[2:], stride, padding)
-        used, args, options = weight[:, :, down, across], (bias, stride, (above, beside)), {}
-    if used.shape[1:] == x.shape[1:] and dense and args[2:] == ((0, 0),):
-        return mark_convolved(
-            F.linear(x.flatten(1), used.flatten(1), bias)[..., None, None].clone(), x, weight
-        )
-    return mark_convolved(F.conv2d(x.contiguous(memory_format=LAST), used, *args, **options), x, weight)
+    if dense and torch.get_num_threads() == 1 and winograd.suits(x, weight, stride, padding):
+        out = winograd.WinogradConvolution.apply(x, weight, bias, padding)
+    elif dense and min(stride) > 0 and x.numel() < weight.numel():
+        out = _of_small_image(x, weight, bias, stride, padding).contiguous(memory_format=LAST)
+    else:
+        out = F.conv2d(x.contiguous(memory_format=LAST), weight, *args, **options)
+    return mark_convolved(out, x, weight)
 
 
-def _used_taps(length: int, kernel: int, stride: int, padding: int) -> tuple[slice, int]:
-    """In a small image, a kernel's rim sees nothing but padding. This gives the rest, and its padding."""
+def _of_small_image(x: Tensor, weight: Tensor, bias: Tensor | None, stride: Pair, padding: Pair) -> Tensor:
+    """With the channels last, torch would rearrange the weights, which are larger than the batch."""
+    (down, above), (across, beside) = map(_used_taps, x.shape[2:], weight.shape[2:], stride, padding)
+    if any(cuts := (*across, *down)):
+        weight = F.pad(weight, cuts)
+    if weight.shape[1:] == x.shape[1:] and above == beside == 0:
+        return F.linear(x.flatten(1), weight.flatten(1), bias)[..., None, None].clone()
+    return F.conv2d(x.contiguous(), weight, bias, stride, (above, beside))
+
+
+def _used_taps(length: int, kernel: int, stride: int, padding: int) -> tuple[Pair, int]:
+    """A kernel's rim may see only padding. This gives the taps to add at each end, and the new padding."""
     steps = (length + 2 * padding - kernel) // stride
     first, end = max(0, padding - steps * stride), min(kernel, padding + length)
     if steps >= 0 and first < end and (length + 2 * (padding - first) - (end - first)) // stride == steps:
-        return slice(first, end), padding - first
-    return slice(None), padding
+        return (-first, end - kernel), padding - first
+    return (0, 0), padding
 
 
 def pooled_convolution(x: Tensor, convolving: Arguments, pooling: Arguments, relu: bool) -> Tensor | None:

@@ -16,16 +16,12 @@ from numba.extending import intrinsic
 WORD, LANE = ir.IntType(64), ir.IntType(32)
 
 
-class _Vectors:
-    """Writes the instructions of one intrinsic, whose arguments are numbers and arrays' addresses."""
+class Vectors:
+    """Writes LLVM's instructions. An array is the address of its data."""
 
-    def __init__(self, context: Any, build: Any, signature: Any, values: Any, lanes: int) -> None:
+    def __init__(self, build: Any, lanes: int) -> None:
         self.build, self.lanes = build, lanes
         self.floats = ir.VectorType(ir.FloatType(), lanes)
-        self.arguments = [
-            context.make_array(kind)(context, build, value).data if isinstance(kind, types.Array) else value
-            for kind, value in zip(signature.args, values, strict=True)
-        ]
 
     def at(self, pointer: Any, *offsets: Any) -> Any:
         for offset in offsets:
@@ -56,45 +52,46 @@ class _Vectors:
         return build.call(function, [left, right, total])
 
 
-def _generator(write: Callable[..., None], lanes: int) -> Callable[..., None]:
-    def generate(context: Any, build: Any, signature: Any, values: Any) -> None:
-        vectors = _Vectors(context, build, signature, values, lanes)
-        write(vectors, *vectors.arguments)
+def instructions(write: Callable[..., None], lanes: int) -> Any:
+    """A function for compiled code. In its place, `write` is given `Vectors` and the call's arguments."""
 
-    return generate
+    def generate(context: Any, build: Any, signature: Any, values: Any) -> None:
+        pairs = zip(signature.args[0], cgutils.unpack_tuple(build, values[0]), strict=True)
+        write(
+            Vectors(build, lanes),
+            *(
+                context.make_array(k)(context, build, v).data if isinstance(k, types.Array) else v
+                for k, v in pairs
+            ),
+        )
+
+    return intrinsic(lambda _, *arguments: (types.void(types.StarArgTuple.from_types(arguments)), generate))
 
 
 def multiply(height: int, lanes: int) -> Any:
     """out[r·step + l] = start[l] + Σₜ a[rows[r] + terms[t]]·b[t, l], for `height` rows r."""
 
-    def write(
-        v: _Vectors, out: Any, step: Any, start: Any, a: Any, rows: Any, terms: Any, *rest: Any
-    ) -> None:
-        build, (count, b) = v.build, rest
+    def write(v: Vectors, out: Any, step: Any, start: Any, *factors: Any) -> None:
+        build, (a, rows, terms, count, b) = v.build, factors
         totals = [v.variable(v.load(start)) for _ in range(height)]
         corners = [v.at(a, v.item(rows, row)) for row in range(height)]
         with cgutils.for_range(build, count) as term:
-            offset, factors = v.item(terms, term.index), v.load(b, build.mul(term.index, WORD(lanes)))
+            offset, right = v.item(terms, term.index), v.load(b, build.mul(term.index, WORD(lanes)))
             for total, corner in zip(totals, corners, strict=True):
-                build.store(
-                    v.multiply_add(v.repeat(v.item(corner, offset)), factors, build.load(total)), total
-                )
+                build.store(v.multiply_add(v.repeat(v.item(corner, offset)), right, build.load(total)), total)
         for row, total in enumerate(totals):
             v.store(build.load(total), out, build.mul(step, WORD(row)))
 
-    def typed(_: Any, out: Any, step: Any, start: Any, a: Any, rows: Any, terms: Any, n: Any, b: Any) -> Any:
-        return types.void(out, step, start, a, rows, terms, n, b), _generator(write, lanes)
-
-    return intrinsic(typed)
+    return instructions(write, lanes)
 
 
 def exchange(pieces: int, lanes: int) -> Any:
     """For the patches that start at `offsets`, in so many pieces of so many lanes, one of two things.
 
-    Gathering adds each patch of the image, times its factor, to the row. Else, each gets the row times its factor.
+    It gathers each patch, times its factor, into the row. Or it adds the row, times the factor, to each.
     """
 
-    def write(v: _Vectors, gathers: Any, row: Any, image: Any, places: Any, *entries: Any) -> None:
+    def write(v: Vectors, gathers: Any, row: Any, image: Any, places: Any, *entries: Any) -> None:
         build, (offsets, factors, count) = v.build, entries
         totals = [v.variable(v.load(row, piece * lanes)) for piece in range(pieces)]
         starts = [v.at(image, v.item(places, piece)) for piece in range(pieces)]
@@ -112,31 +109,26 @@ def exchange(pieces: int, lanes: int) -> Any:
                     for piece, total in enumerate(totals if gathering else ()):
                         v.store(build.load(total), row, piece * lanes)
 
-    def typed(_: Any, gathers: Any, row: Any, image: Any, places: Any, at: Any, factors: Any, n: Any) -> Any:
-        return types.void(gathers, row, image, places, at, factors, n), _generator(write, lanes)
-
-    return intrinsic(typed)
+    return instructions(write, lanes)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def largest(_: Any, out: Any, where: Any, image: Any, step: Any, window: Any, count: Any, relu: Any) -> Any:
-    """For eight lanes l, the largest image[p·step + l] among the window's pixels p, and that p.
+def _largest(v: Vectors, out: Any, where: Any, image: Any, step: Any, window: Any, *rest: Any) -> None:
+    """For each lane l, the largest image[p·step + l] among the window's pixels p, and that p.
 
     As in torch, the first of equal values counts, but the last NaN. Where a ReLU is off, p is −1.
     """
+    build, (count, relu) = v.build, rest
+    best = v.variable(v.repeat(build.select(relu, ir.FloatType()(0), ir.FloatType()(-math.inf))))
+    chosen = v.variable(v.repeat(build.select(relu, LANE(-1), build.trunc(v.item(window), LANE))))
+    with cgutils.for_range(build, count) as loop:
+        pixel = v.item(window, loop.index)
+        value = v.load(image, build.mul(pixel, step))
+        larger = build.fcmp_ordered(">", value, build.load(best))
+        taken = build.or_(larger, build.fcmp_unordered("uno", value, value))
+        build.store(build.select(taken, value, build.load(best)), best)
+        build.store(build.select(taken, v.repeat(build.trunc(pixel, LANE)), build.load(chosen)), chosen)
+    v.store(build.load(best), out)
+    v.store(build.load(chosen), where)
 
-    def write(v: _Vectors, out: Any, where: Any, image: Any, step: Any, window: Any, *rest: Any) -> None:
-        build, (count, relu) = v.build, rest
-        best = v.variable(v.repeat(build.select(relu, ir.FloatType()(0), ir.FloatType()(-math.inf))))
-        chosen = v.variable(v.repeat(build.select(relu, LANE(-1), build.trunc(v.item(window), LANE))))
-        with cgutils.for_range(build, count) as loop:
-            pixel = v.item(window, loop.index)
-            value = v.load(image, build.mul(pixel, step))
-            larger = build.fcmp_ordered(">", value, build.load(best))
-            taken = build.or_(larger, build.fcmp_unordered("uno", value, value))
-            build.store(build.select(taken, value, build.load(best)), best)
-            build.store(build.select(taken, v.repeat(build.trunc(pixel, LANE)), build.load(chosen)), chosen)
-        v.store(build.load(best), out)
-        v.store(build.load(chosen), where)
 
-    return types.void(out, where, image, step, window, count, relu), _generator(write, 8)
+largest, largest_wide = instructions(_largest, 8), instructions(_largest, 16)
