@@ -16,15 +16,16 @@ Swaps = dict[nn.Module, Callable[..., Any]]
 def find_swaps(module: nn.Module, choice: StepChoice) -> Swaps:
     """Those that the plan has chosen, for a model on the CPU."""
     swaps: Swaps = {}
-    if choice.convolutions:
-        from waflnet.core.training.convolution.rewriting import forward
-
-        # Where a model must run as written, its blocks may still qualify.
-        swaps |= {part: partial(forward, part) for part in module.modules() if has_convolutions(part)}
     if choice.sparse:
         from waflnet.core.training.linear import linear_swaps
 
         swaps |= linear_swaps(module)
+    if choice.convolutions:
+        from waflnet.core.training.convolution.rewriting import forward, outside
+
+        swaps = {part: partial(outside, swap) for part, swap in swaps.items()}
+        # Where a model must run as written, its blocks may still qualify.
+        swaps |= {part: partial(forward, part) for part in module.modules() if has_convolutions(part)}
     return swaps
 
 

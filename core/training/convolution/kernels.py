@@ -31,7 +31,7 @@ _five_short, _three_short, _one_short = (simd.exchange(count, 8) for count in (5
 
 
 @compiled()
-def aligned(size: int) -> Array:
+def _aligned(size: int) -> Array:
     """Zeros that start on a cache line, with room for a vector that reaches past the end."""
     memory = np.zeros(size + 48, np.float32)
     return memory[-(np.int64(memory.ctypes.data) // 4) % 16 :]
@@ -57,7 +57,7 @@ def _pad(padded: Array, image: Array, frame: Any) -> None:
                     padded[U(corner + y * line + x * planes + plane)] = image[plane, y, x]
 
 
-@compiled()
+@compiled((ROW, types.int64, ROW, ROW, OFFSETS, OFFSETS, ROW, types.int64), allocates=False)
 def multiply(
     out: Array, step: int, start: Array, a: Array, rows: Array, terms: Array, b: Array, lanes: int
 ) -> None:
@@ -72,7 +72,7 @@ def multiply(
             _by_32(to, step, start, a, some, terms, len(terms), b)
 
 
-@compiled((ROW, types.int64, WINDOWS, types.boolean, types.int64, ROW, types.int32[::1]))
+@compiled((ROW, types.int64, WINDOWS, types.boolean, types.int64, ROW, types.int32[::1]), allocates=False)
 def _pool(
     dense: Array, step: int, windows: Array, relu: bool, channels: int, out: Array, chosen: Array
 ) -> None:
@@ -87,12 +87,32 @@ def _pool(
                 simd.largest(out[place:], chosen[place:], image, step, window, len(window), relu)
 
 
-@compiled((TABLE, WINDOWS, types.boolean, TABLE, CHOSEN))
+@compiled((CUBE, WINDOWS, types.boolean, TABLE, CHOSEN))
 def pool(images: Array, windows: Array, relu: bool, out: Array, chosen: Array) -> None:
-    """For images that are convolved already, and have a multiple of 8 channels."""
-    channels = out.shape[1] // len(windows)
+    """Images are (pixels, channels). `chosen` gets the pixel that each output comes from."""
+    _, pixels, channels = images.shape
+    ragged = channels % 8 != 0  # then vectors reach past the end, so it works on copies
+    dense, pooled = _aligned(pixels * channels * ragged), _aligned(out.shape[1] * ragged)
     for n in range(len(images)):
-        _pool(images[n], channels, windows, relu, channels, out[n], chosen[n])
+        if ragged:
+            _copy(dense, 0, images[n].reshape(-1), 0, pixels * channels)
+            _pool(dense, channels, windows, relu, channels, pooled, chosen[n])
+            _copy(out[n], 0, pooled, 0, out.shape[1])
+        else:
+            _pool(images[n, 0], channels, windows, relu, channels, out[n], chosen[n])
+
+
+@compiled((CUBE, CHOSEN, CUBE), allocates=False)
+def unpool(gradient: Array, chosen: Array, out: Array) -> None:
+    _, windows, channels = gradient.shape
+    for n in range(len(out)):
+        for pixel in range(out.shape[1]):
+            for channel in range(channels):
+                out[n, pixel, channel] = 0
+        for q in range(windows):
+            for channel in range(channels):
+                pixel, value = chosen[n, U(q * channels + channel)], gradient[n, q, channel]
+                out[n, U(max(pixel, 0)), channel] += np.float32(0) if pixel < 0 else value
 
 
 @compiled((IMAGES, ROW, types.int64, types.int64, types.boolean))
@@ -127,9 +147,9 @@ def forward(
 ) -> None:
     """The bias is padded to a multiple of `lanes`. `chosen` gets the pixel that each output comes from."""
     step, channels, size = len(bias), len(weight), len(taps)
-    groups, rows = aligned(step * size), corners[1 : 1 + frame[3]]
+    groups, rows = _aligned(step * size), corners[1 : 1 + frame[3]]
     _arrange(weight, groups, lanes, size // weight.shape[2], False)
-    padded, dense, pooled = aligned(frame[0]), aligned(len(corners) * step), aligned(out.shape[1])
+    padded, dense, pooled = _aligned(frame[0]), _aligned(len(corners) * step), _aligned(out.shape[1])
     for n in range(len(images)):
         _pad(padded, images[n], frame)
         for first in range(0, step, lanes):
@@ -138,7 +158,7 @@ def forward(
         _copy(out[n], 0, pooled, 0, out.shape[1])
 
 
-@compiled((types.boolean, ROW, types.int64, ROW, OFFSETS, WINDOWS, TABLE, OFFSETS))
+@compiled((types.boolean, ROW, types.int64, ROW, OFFSETS, WINDOWS, TABLE, OFFSETS), allocates=False)
 def _exchange(
     gathers: bool,
     rows: Array,
@@ -206,10 +226,10 @@ def backward(
     """
     (_, channels, windows), (size, corner, line, _), length = gradient.shape, frame, weight.shape[2] * run
     padded, spread, rows, sums = (
-        aligned(size),
-        aligned(size),
-        aligned(channels * length),
-        aligned(channels * length),
+        _aligned(size),
+        _aligned(size),
+        _aligned(channels * length),
+        _aligned(channels * length),
     )
     offsets, factors = np.empty((channels, windows), np.int64), np.empty((channels, windows), np.float32)
     counts, of_bias[:] = np.empty(channels, np.int64), 0

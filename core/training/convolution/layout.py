@@ -11,19 +11,29 @@ LAST = torch.channels_last
 _KEY = "_rearranged"
 
 
+def new_image(*shape: int) -> Tensor:
+    return torch.empty(shape, dtype=torch.float32, device="cpu", memory_format=LAST)
+
+
 def last(tensor: Tensor) -> Array:
     """A view with the channels as its last axis."""
-    return tensor.numpy(force=True).transpose(0, 2, 3, 1)
+    return tensor.numpy(force=torch.is_grad_enabled()).transpose(0, 2, 3, 1)
 
 
 def pixels(image: Tensor) -> Array:
     """(images, pixels, channels), which is a view if the channels are last."""
-    return last(image.contiguous(memory_format=LAST)).reshape(len(image), -1, image.shape[1])
+    count, channels, height, width = image.shape
+    return last(image.contiguous(memory_format=LAST)).reshape(count, height * width, channels)
 
 
-def mark(image: Tensor, rearranged: bool = True) -> Tensor:
-    vars(image)[_KEY] = rearranged
+def mark(image: Tensor, *sources: Tensor) -> Tensor:
+    """As written, torch answers with the channels last if one of an operation's sources has them last."""
+    vars(image)[_KEY] = not any(map(_has_last, sources))
     return image
+
+
+def unmark(image: Tensor) -> bool:
+    return bool(vars(image).pop(_KEY, False))
 
 
 def is_marked(image: Any) -> bool:
@@ -32,17 +42,13 @@ def is_marked(image: Any) -> bool:
 
 def restore(image: Tensor) -> Tensor:
     """In place, so that it stays the same tensor to autograd and to every variable that holds it."""
-    if vars(image).pop(_KEY, False):
+    if unmark(image):
         image.data = image.detach().to(memory_format=torch.contiguous_format)
     return image
 
 
-def mark_convolved(image: Tensor, x: Tensor, weight: Tensor) -> Tensor:
-    """As written, torch answers with the channels last if the input or the weight has them last."""
-    return mark(image, not (_has_last(x) or _has_last(weight)))
-
-
 def _has_last(tensor: Tensor) -> bool:
-    if is_marked(tensor) or tensor.stride(1) > tensor.stride(3) > 0:
+    _, channel, _, pixel = tensor.stride()
+    if channel > pixel > 0 or is_marked(tensor):
         return False
     return torch._prims_common.suggest_memory_format(tensor) is LAST

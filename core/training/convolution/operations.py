@@ -1,37 +1,123 @@
-"""Chooses how to compute a convolution, by its shapes alone."""
+"""Stand-ins for torch's functions, with the same arguments. They choose by shapes alone, so runs repeat.
 
+Each gives None where torch's own function is to run, which also does all the complaining.
+"""
+
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from waflnet.core.training.convolution import winograd
-from waflnet.core.training.convolution.geometry import Pair, geometry
-from waflnet.core.training.convolution.layout import LAST, mark_convolved
-from waflnet.core.training.convolution.pooled import PooledConvolution
+from waflnet.core.training.convolution.geometry import Pair, Pool, geometry, pooling
+from waflnet.core.training.convolution.layout import LAST, mark
+from waflnet.core.training.convolution.norms import Normalization, statistics
+from waflnet.core.training.convolution.pooled import MaxPooling, PooledConvolution
 
-Arguments = tuple[Any, ...]
-
-
-def is_convolution(x: Any = None, weight: Any = None, bias: Any = None, *_: Any, **__: Any) -> bool:
-    """Whether these arguments of `conv2d` are ordinary float32 tensors on the CPU, and fit each other."""
-    for tensor in (x, weight) if bias is None else (x, weight, bias):
-        plain = type(tensor) is Tensor or type(tensor) is nn.Parameter
-        if not (plain and tensor.dtype is torch.float32 and tensor.is_cpu and tensor.layout is torch.strided):
-            return False
-    return x.ndim == weight.ndim == 4 and x.numel() > 0 and (bias is None or bias.shape == weight.shape[:1])
+#: With fewer channels or pixels, torch's own operation is as fast.
+FEWEST_CHANNELS = FEWEST_PIXELS = 16
 
 
-def convolution(x: Tensor, weight: Tensor, *args: Any, **options: Any) -> Tensor:
-    bias, stride, padding, dense = _convolution_options(weight, *args, **options)
-    if dense and torch.get_num_threads() == 1 and winograd.suits(x, weight, stride, padding):
+def is_image(x: Any) -> bool:
+    return _is_usual(x) and x.ndim == 4 and x.numel() > 0
+
+
+def convolution(x: Tensor, *args: Any, **options: Any) -> Tensor | None:
+    if not (found := _convolution_options(*args, **options)):
+        return None
+    weight, bias, stride, padding, dense = found
+    outputs, inputs = weight.shape[0], x.shape[1]
+    if dense and _alone() and winograd.suits(x, weight, stride, padding):
         out = winograd.WinogradConvolution.apply(x, weight, bias, padding)
-    elif dense and min(stride) > 0 and x.numel() < weight.numel():
+    elif outputs < FEWEST_CHANNELS or 4 < inputs < FEWEST_CHANNELS:
+        return None
+    elif dense and x.numel() < weight.numel():
         out = _of_small_image(x, weight, bias, stride, padding).contiguous(memory_format=LAST)
     else:
-        out = F.conv2d(x.contiguous(memory_format=LAST), weight, *args, **options)
-    return mark_convolved(out, x, weight)
+        out = F.conv2d(x.contiguous(memory_format=LAST), *args, **options)
+    return mark(out, x, weight)
+
+
+def pooled_convolution(x: Tensor, pool: Pool, relu: bool, /, *args: Any, **options: Any) -> Tensor | None:
+    if not (found := _convolution_options(*args, **options)):
+        return None
+    weight, bias, stride, padding, dense = found
+    fits = dense and _alone() and x.shape[1] == weight.shape[1]
+    if not (tables := fits and geometry(x.shape[2:], weight.shape, stride, padding, pool)):
+        return None
+
+    def plain(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        return _plain_pool(pool, relu, F.conv2d(x, weight, bias, stride, padding))
+
+    return mark(PooledConvolution.apply(x, weight, bias, tables, relu, plain), x, weight)
+
+
+def max_pool(x: Tensor, pool: Pool, relu: bool) -> Tensor | None:
+    if not (tables := _alone() and pooling(x.shape[2:], pool)):
+        return None
+    return mark(MaxPooling.apply(x, tables, relu, partial(_plain_pool, pool, relu)), x)
+
+
+def pool_options(
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: Any = False,
+    **_: Any,
+) -> Any:
+    """The `Pool` that these arguments of `max_pool2d` describe, if the kernels are made for it."""
+    pairs = _pair(kernel_size), _pair(kernel_size if stride in (None, (), []) else stride), _pair(padding)
+    return all(pairs) and _pair(dilation) == (1, 1) and not ceil_mode and pairs
+
+
+def batch_norm(
+    x: Tensor,
+    means: Any,
+    variances: Any,
+    *,
+    weight: Any,
+    bias: Any,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> Tensor | None:
+    running = [each for each in (means, variances) if each is not None and not each.requires_grad]
+    if not (_can_normalize(x, eps, weight, bias, means, variances) and (len(running) == 2 or training)):
+        return None
+    if training:
+        mean, variance = statistics(x, None)
+        count = x.numel() // x.shape[1]
+        for kept, value in ((means, mean), (variances, variance * count / (count - 1))):
+            if kept is not None:
+                kept.detach().numpy()[:] = momentum * value + (1 - momentum) * kept.detach().numpy()
+    else:
+        mean, variance = (each.numpy().astype(np.float64) for each in running)
+
+    def plain(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+        mean, variance = (None, None) if training else (means, variances)
+        return F.batch_norm(x, mean, variance, weight, bias, training, eps=eps)
+
+    return mark(Normalization.apply(x, weight, bias, (mean, variance + eps), None, training, plain), x)
+
+
+def group_norm(x: Tensor, groups: int, *, weight: Any, bias: Any, eps: float) -> Tensor | None:
+    if not (_can_normalize(x, eps, weight, bias) and groups > 0 and x.shape[1] % groups == 0):
+        return None
+
+    def plain(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+        return F.group_norm(x.contiguous(), groups, weight, bias, eps)
+
+    mean, variance = statistics(x, groups)
+    return mark(Normalization.apply(x, weight, bias, (mean, variance + eps), groups, True, plain), x)
+
+
+def _can_normalize(x: Tensor, eps: float, *each_channel: Any) -> bool:
+    fit = all(each is None or (_is_usual(each) and each.shape == x.shape[1:2]) for each in each_channel)
+    return fit and eps > 0 and _alone() and x.shape[2:].numel() >= FEWEST_PIXELS
 
 
 def _of_small_image(x: Tensor, weight: Tensor, bias: Tensor | None, stride: Pair, padding: Pair) -> Tensor:
@@ -53,46 +139,36 @@ def _used_taps(length: int, kernel: int, stride: int, padding: int) -> tuple[Pai
     return (0, 0), padding
 
 
-def pooled_convolution(x: Tensor, convolving: Arguments, pooling: Arguments, relu: bool) -> Tensor | None:
-    """Each is a call's further arguments and its options. None if the kernels are not made for them."""
-    (weight, *args), options = convolving
-    bias, stride, padding, dense = _convolution_options(weight, *args, **options)
-    pool = _pool_options(*pooling[0], **pooling[1])
-    if not (dense and pool and x.shape[1] == weight.shape[1] and torch.get_num_threads() == 1):
-        return None
-    if not (tables := geometry(x.shape[2:], weight.shape, stride, padding, pool)):
-        return None
-
-    def plain(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        pooled = torch.max_pool2d(F.conv2d(x, weight, bias, stride, padding), *pool)
-        return pooled.relu() if relu else pooled
-
-    return mark_convolved(PooledConvolution.apply(x, weight, bias, tables, relu, plain), x, weight)
+def _plain_pool(pool: Pool, relu: bool, x: Tensor) -> Tensor:
+    pooled = torch.max_pool2d(x, *pool)
+    return pooled.relu() if relu else pooled
 
 
 def _convolution_options(
-    weight: Tensor, bias: Any = None, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: Any = 1
-) -> tuple[Any, Any, Any, bool]:
+    weight: Any, bias: Any = None, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: Any = 1
+) -> tuple[Tensor, Any, Any, Any, bool] | None:
     """The last says whether it has one group, no dilation and the same padding on opposite sides."""
+    if not (is_image(weight) and (bias is None or (_is_usual(bias) and bias.shape == weight.shape[:1]))):
+        return None
     stride, kernel = _pair(stride), weight.shape[2:]
     if padding == "same" and stride == (1, 1) and all(size % 2 for size in kernel):
         padding = [size // 2 for size in kernel]
     padding = _pair(0 if padding == "valid" else padding)
-    return bias, stride, padding, bool(stride and padding) and _pair(dilation) == (1, 1) and groups == 1
-
-
-def _pool_options(
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
-    dilation: Any = 1,
-    ceil_mode: Any = False,
-    **_: Any,
-) -> Any:
-    pairs = _pair(kernel_size), _pair(kernel_size if stride in (None, (), []) else stride), _pair(padding)
-    return all(pairs) and _pair(dilation) == (1, 1) and not ceil_mode and pairs
+    valid = bool(stride and padding and min(stride) > 0 and min(padding) >= 0)
+    return weight, bias, stride, padding, valid and _pair(dilation) == (1, 1) and groups == 1
 
 
 def _pair(value: Any) -> Pair | None:
     pair = tuple(value) if isinstance(value, tuple | list) else (value, value)
     return pair if len(pair) == 2 and type(pair[0]) is type(pair[1]) is int else None
+
+
+def _is_usual(tensor: Any) -> bool:
+    plain = type(tensor) is Tensor or type(tensor) is nn.Parameter
+    dense = plain and tensor.layout is torch.strided and not tensor.is_nested
+    return dense and tensor.dtype is torch.float32 and tensor.is_cpu
+
+
+def _alone() -> bool:
+    """The kernels use one thread."""
+    return torch.get_num_threads() == 1

@@ -12,13 +12,17 @@ from weakref import ref
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, _get_current_function_mode, _pop_mode_temporarily
 
 from waflnet.core.training.convolution import operations
-from waflnet.core.training.convolution.layout import LAST, is_marked, mark, restore
+from waflnet.core.training.convolution.layout import LAST, is_marked, mark, restore, unmark
 from waflnet.core.training.convolution.proof import is_transparent
 
-NORMS = {F.batch_norm, F.group_norm}
+STAND_INS: dict[Any, Callable[..., Tensor | None]] = {
+    F.conv2d: operations.convolution,
+    F.batch_norm: operations.batch_norm,
+    F.group_norm: operations.group_norm,
+}
 RELUS = {F.relu, torch.relu, torch.relu_, Tensor.relu, Tensor.relu_}
 POOLS = {F.max_pool2d, torch.max_pool2d}
 #: They never fall, and have no gradient where they are flat, so they commute with a channel's maximum.
@@ -28,7 +32,17 @@ RISING = {
 }
 #: They give the same values and draw the same random numbers in any layout, and answer in their input's.
 BLIND = {
-    *(*NORMS, *POOLS, *RISING, F.gelu, F.silu, F.hardswish, F.mish, F.avg_pool2d, F.adaptive_avg_pool2d),
+    *(
+        F.batch_norm,
+        *POOLS,
+        *RISING,
+        F.gelu,
+        F.silu,
+        F.hardswish,
+        F.mish,
+        F.avg_pool2d,
+        F.adaptive_avg_pool2d,
+    ),
     *(torch.add, Tensor.add, Tensor.add_, Tensor.__add__, Tensor.__iadd__),
 }
 QUERIES = {Tensor.size, Tensor.dim, Tensor.__len__, Tensor.shape.__get__, Tensor.ndim.__get__}  # type: ignore[attr-defined]
@@ -60,6 +74,14 @@ def forward(model: nn.Module, *args: Any, **options: Any) -> Any:
     return _tensors(output, _as_written)
 
 
+def outside(swap: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """For another stand-in of a layer's `forward`. It gets real tensors as written, and is not watched."""
+    if isinstance(mode := _get_current_function_mode(), Rewriting):
+        with _pop_mode_temporarily():
+            return mode.__torch_function__(swap, (Deferred,), args, options)
+    return swap(*args, **options)
+
+
 class Rewriting(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
@@ -81,11 +103,7 @@ class Rewriting(TorchFunctionMode):
             args, options = _tensors(args, _value), _tensors(options, _value)
         if func in QUERIES:
             return func(*args, **options)
-        if args and (
-            operations.is_convolution(*args, **options)
-            if func is F.conv2d
-            else func in NORMS and is_marked(args[0])
-        ):
+        if func in STAND_INS and args and operations.is_image(args[0]):
             self._input, self._pooled = args[0], False
             return self._defer(func, args, options)
         return _run(func, args, options)
@@ -127,37 +145,44 @@ class Rewriting(TorchFunctionMode):
 
 
 def _pool_first(x: Tensor, first: Call, pool: Call, others: list[Call]) -> Tensor:
-    acting = [call for call in others if call.function is not Tensor.contiguous]
-    relu = bool(acting) and acting[0].function in RELUS
-    pooled = (
-        operations.pooled_convolution(x, first[1:3], pool[1:3], relu) if first.function is F.conv2d else None
-    )
+    acting = next((call for call in others if call.function is not Tensor.contiguous), None)
+    relu, pooled = acting is not None and acting.function in RELUS, None
+    if (window := operations.pool_options(*pool.args, **pool.options)) and first.function is F.conv2d:
+        pooled = operations.pooled_convolution(x, window, relu, *first.args, **first.options)
     if pooled is None:
-        pooled = _run(first.function, (x, *first.args), first.options)
-        others = [pool, *others]
+        x = _run(first.function, (x, *first.args), first.options)
+        pooled = operations.max_pool(x, window, relu) if window and operations.is_image(x) else None
+    if pooled is None:
+        pooled, others = x, [pool, *others]
     elif relu:
-        others = [call for call in others if call is not acting[0]]
+        others = [call for call in others if call is not acting]
     for call in others:
         if call.function is not Tensor.contiguous:
             pooled = _run(call.function, (pooled, *call.args), call.options)
-        elif (
-            not pooled.is_contiguous(memory_format=LAST) or not pooled.is_contiguous()
-        ):  # or it changes nothing
-            pooled = mark(pooled.contiguous(memory_format=LAST), False)
+        elif not (pooled.is_contiguous() and pooled.is_contiguous(memory_format=LAST)):
+            unmark(pooled := pooled.contiguous(memory_format=LAST))
     return pooled
 
 
 def _run(func: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    if func is F.conv2d and args and operations.is_convolution(*args, **options):
-        return operations.convolution(*args, **options)
-    if func in BLIND and args and is_marked(args[0]):
-        images = [
-            each for each in (*args[1:], *options.values()) if isinstance(each, Tensor) and each.ndim > 1
-        ]
-        if "out" not in options and all(is_marked(x) and x.shape == args[0].shape for x in images):
+    known = (func in STAND_INS or func in POOLS) and args and operations.is_image(args[0])
+    if known and (out := _stand_in(func, args, options)) is not None:
+        return out
+    if func in BLIND and args and is_marked(args[0]) and "out" not in options:
+        tensors = (each for each in (*args[1:], *options.values()) if isinstance(each, Tensor))
+        if all(each.ndim < 2 or (is_marked(each) and each.shape == args[0].shape) for each in tensors):
             return mark(func(*args, **options))
-    _tensors((args, options), restore)
+    for each in (*args, *options.values()):
+        if not isinstance(each, int | float):
+            _tensors(each, restore)
     return func(*args, **options)
+
+
+def _stand_in(func: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Tensor | None:
+    if func in STAND_INS:
+        return STAND_INS[func](*args, **options)
+    window = operations.pool_options(*args[1:], **options)
+    return operations.max_pool(args[0], window, False) if window else None
 
 
 def _tensors(value: Any, change: Callable[[Tensor], Tensor]) -> Any:

@@ -10,7 +10,9 @@ from torch import Tensor
 from waflnet.core.data.store import Array
 from waflnet.core.training.convolution import winograd_kernels as kernels
 from waflnet.core.training.convolution.geometry import Pair, lanes_for
-from waflnet.core.training.convolution.layout import LAST, pixels
+from waflnet.core.training.convolution.gradients import is_plain_gradient
+from waflnet.core.training.convolution.layout import new_image, pixels
+from waflnet.core.training.kernels import blank
 
 
 def suits(x: Tensor, weight: Tensor, stride: Pair, padding: Pair) -> bool:
@@ -46,30 +48,29 @@ class WinogradConvolution(torch.autograd.Function):
         return of_x, *(each if need else None for each, need in zip(rest, others, strict=True)), None
 
 
-def is_plain_gradient(gradient: Tensor) -> bool:
-    """Whether kernels can take it: it is not to be differentiated again, and not a batch under `vmap`."""
-    return not torch.is_grad_enabled() and torch._C._has_storage(gradient)
-
-
 def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, padding: Pair) -> Tensor:
     outputs, inputs, kernel, _ = weight.shape
     sources, targets, size = _tiles(x.shape[2:], kernel, padding)
     lanes = lanes_for(outputs)
-    taps = weight.reshape(-1, lanes, inputs, kernel**2).transpose(1, 2).reshape(-1, kernel**2)
-    points = (_spreading(kernel) @ taps.T).numpy().reshape(sources.shape[1], -1, inputs, lanes)
-    start = np.zeros(outputs, "f") if bias is None else np.ascontiguousarray(bias.numpy(force=True))
-    out = torch.empty(len(x), outputs, *size, memory_format=LAST)
-    kernels.convolve(pixels(x), sources, targets, points, start, pixels(out))
+    taps = weight.numpy().reshape(-1, lanes, inputs, kernel**2).swapaxes(1, 2).reshape(-1, kernel**2)
+    count, points = x.shape[0], sources.shape[1]
+    spread = blank(points, outputs // lanes, inputs, lanes)
+    with np.errstate(all="ignore"):
+        np.dot(_spreading(kernel), taps.T, out=spread.reshape(points, -1))
+    start = np.zeros(outputs, "f") if bias is None else np.ascontiguousarray(bias.numpy())
+    kernels.convolve(
+        pixels(x), sources, targets, spread, start, pixels(out := new_image(count, outputs, *size))
+    )
     return out
 
 
 @cache
-def _spreading(kernel: int) -> Tensor:
+def _spreading(kernel: int) -> Array:
     """G ⊗ G. A row of G has a point's powers, over the product of its distances to the other points."""
     at = np.array([0.0, 1, -1, 2, -2][:kernel])
     finite = np.vander(at, increasing=True) / (at[:, None] - at + np.eye(kernel)).prod(1, keepdims=True)
     matrix = np.vstack([finite, np.eye(kernel)[-1]])
-    return torch.from_numpy(np.kron(matrix, matrix).astype("f"))
+    return np.kron(matrix, matrix).astype("f")
 
 
 @lru_cache(256)

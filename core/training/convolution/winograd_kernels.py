@@ -9,11 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numba import types
 
 from waflnet.core.data.store import Array
-from waflnet.core.training.convolution.kernels import CUBE, IMAGES, TILE, WIDE, WINDOWS, U, aligned, multiply
+from waflnet.core.training.convolution.kernels import CUBE, IMAGES, OFFSETS, TILE, WIDE, WINDOWS, U, multiply
 from waflnet.core.training.convolution.simd import WORD, Vectors, instructions
-from waflnet.core.training.kernels import ROW, compiled
+from waflnet.core.training.kernels import ROW, blank, compiled
 
 #: The channels that are transformed at once, and the tiles that are multiplied at once.
 LANES, BLOCK = 16 if WIDE else 8, TILE
@@ -76,17 +77,34 @@ _inputs_4, _inputs_6 = (_transform(_from_inputs, size, True) for size in (4, 6))
 _outputs_4, _outputs_6 = (_transform(_to_outputs, size, False) for size in (4, 6))
 
 
-@compiled((CUBE, WINDOWS, WINDOWS, IMAGES, ROW, CUBE))
 def convolve(images: Array, sources: Array, targets: Array, weight: Array, bias: Array, out: Array) -> None:
     """Images are (pixels, channels). The weight is (points, groups of outputs, inputs, outputs of a group).
 
     `sources` and `targets` have the pixels that each tile reads and writes.
     """
+    points, _, inputs, lanes = weight.shape
+    # A gap after each tile keeps tiles from evicting each other from the cache.
+    rows = np.arange(BLOCK) * (points * inputs + 16)
+    room = blank(BLOCK * rows[1]), blank(points * BLOCK * lanes), *blank(2, lanes)
+    _convolve(images, sources, targets, weight, bias, out, rows, np.arange(inputs), room)
+
+
+@compiled(
+    (CUBE, WINDOWS, WINDOWS, IMAGES, ROW, CUBE, OFFSETS, OFFSETS, types.UniTuple(ROW, 4)), allocates=False
+)
+def _convolve(
+    images: Array,
+    sources: Array,
+    targets: Array,
+    weight: Array,
+    bias: Array,
+    out: Array,
+    rows: Array,
+    terms: Array,
+    room: Any,
+) -> None:
     (points, groups, inputs, lanes), tiles, outputs = weight.shape, len(images) * len(sources), out.shape[2]
-    # What is seen is (tiles, points, inputs), with a gap after each tile against collisions in the cache.
-    rows, terms, plane = np.arange(BLOCK) * (points * inputs + 16), np.arange(inputs), BLOCK * lanes
-    seen, sums = aligned(BLOCK * rows[1]), aligned(points * plane)
-    zeros, unused = aligned(lanes), aligned(lanes)
+    (seen, sums, zeros, unused), plane = room, BLOCK * lanes
     for first in range(0, tiles, BLOCK):
         count = min(BLOCK, tiles - first)
         for tile in range(count):
@@ -101,7 +119,7 @@ def convolve(images: Array, sources: Array, targets: Array, weight: Array, bias:
             for point in range(points):  # every output has the point (1, 1) once, so it carries the bias
                 start = bias[group * lanes :] if point == (5 if points == 16 else 7) else zeros
                 to, a = sums[U(point * plane) :], seen[U(point * inputs) :]
-                multiply(to, lanes, start, a, rows[:count], terms, weight[point, group], lanes)
+                multiply(to, lanes, start, a, rows[:count], terms, weight[point, group, 0], lanes)
             for tile in range(count):
                 n, own = divmod(U(first + tile), U(len(sources)))
                 for lane in range(0, lanes, LANES):

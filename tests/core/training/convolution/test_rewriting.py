@@ -15,6 +15,7 @@ from waflnet.core.data.store import Samples
 from waflnet.core.models import CNN
 from waflnet.core.scenario import Training
 from waflnet.core.tasks import Classification
+from waflnet.core.training.convolution import winograd
 from waflnet.core.training.convolution.pooled import PooledConvolution
 from waflnet.core.training.convolution.proof import is_transparent
 from waflnet.core.training.settings import StepChoice
@@ -39,14 +40,14 @@ def calls(monkeypatch):
 
 
 def faster(module):
-    return swapped(find_swaps(module, StepChoice(convolutions=True)))
+    return swapped(find_swaps(module, StepChoice(convolutions=True, sparse=True)))
 
 
 def usual(module, x):
-    out = module(x)
-    loss = sum((each * torch.randn(each.shape)).sum() for each in (out if isinstance(out, tuple) else [out]))
-    loss.backward()
-    return [*(out if isinstance(out, tuple) else [out]), x.grad, *(p.grad for p in module.parameters())]
+    outputs, noise = module(x), torch.Generator().manual_seed(0)
+    outputs = outputs if isinstance(outputs, tuple) else [outputs]
+    sum((each * torch.randn(each.shape, generator=noise)).sum() for each in outputs).backward()
+    return [*outputs, x.grad, *(p.grad for p in module.parameters())]
 
 
 def agree(module, x, use=usual, tolerance=1e-4):
@@ -239,6 +240,33 @@ def test_models_as_users_write_them(forward, pooled, calls):
     assert calls["pooled"] == (pooled or 0)
 
 
+@pytest.mark.parametrize("seed", range(24))
+def test_wide_layers_against_float64(seed):
+    draw = random.Random(seed)
+    inputs, outputs, kernel = draw.choice([16, 32, 48]), draw.choice([32, 48, 64]), draw.choice([3, 5])
+    conv = nn.Conv2d(inputs, outputs, kernel, padding=(draw.randrange(kernel), draw.randrange(kernel)))
+    after = [nn.Identity(), nn.MaxPool2d(2), nn.BatchNorm2d(outputs), nn.GroupNorm(4, outputs)][seed % 4]
+    module, x = nn.Sequential(conv, after), torch.randn(7, inputs, draw.randint(11, 14), draw.randint(11, 14))
+    assert winograd.suits(x, conv.weight, conv.stride, conv.padding)
+    exact, given = copy.deepcopy(module).double(), [x.double().requires_grad_(), x.requires_grad_()]
+    with faster(module):
+        expected, found = (usual(each, own) for each, own in zip((exact, module), given, strict=True))
+    for one, other in list(zip(expected, found, strict=True))[:3]:
+        assert (one - other).norm() < 1e-5 * one.norm()
+
+
+@pytest.mark.parametrize("kernel", [3, 5])
+def test_fewer_products_keep_exact_zeros_and_ties(kernel):
+    conv = nn.Conv2d(16, 32, kernel)
+    nn.init.zeros_(conv.bias)
+    x = torch.randn(8, 16, 1, 1).repeat(1, 1, 16, 16)
+    x[:4] = 0
+    x[..., :3, :], x[..., -1] = torch.randn(8, 16, 3, 16), torch.randn(8, 16, 16)
+    assert winograd.suits(x, conv.weight, conv.stride, conv.padding)
+    module = nn.Sequential(conv, nn.ReLU(), nn.MaxPool2d(2))
+    agree(module, x)
+
+
 def test_ties_and_nan_go_where_torch_sends_them():
     module = nn.Sequential(nn.Conv2d(1, 9, 1), nn.ReLU(), nn.MaxPool2d(3, 2, 1))
     x = torch.randint(-1, 2, (4, 1, 9, 9)).float()
@@ -284,6 +312,23 @@ def copied(module, x):
 @pytest.mark.parametrize("use", [penalty, per_sample, jacobian, hooked_later, frozen, doubles, copied])
 def test_what_a_task_may_do_with_the_model(use):
     agree(net(tutorial), torch.randn(3, 2, 8, 8), use)
+
+
+@pytest.mark.parametrize("use", [penalty, jacobian])
+@pytest.mark.parametrize("training", [False, True])
+def test_higher_derivatives_through_norms(use, training):
+    first = [nn.Conv2d(2, 16, 1), nn.BatchNorm2d(16), nn.Tanh(), nn.Conv2d(16, 32, 3, padding=1)]
+    rest = [nn.GroupNorm(2, 32), nn.ReLU(), nn.MaxPool2d(4), nn.Flatten(), nn.Linear(128, 2)]
+    agree(nn.Sequential(*first, *rest).train(training), torch.randn(2, 2, 8, 8), use)
+
+
+@pytest.mark.parametrize("between", [nn.Flatten(), nn.Identity()])
+def test_large_linear_layers_get_real_tensors(between):
+    width = 800 if isinstance(between, nn.Flatten) else 5
+    module = nn.Sequential(
+        nn.Conv2d(1, 32, 1), nn.ReLU(), nn.MaxPool2d(2), between, nn.Linear(width, 2**19 // width)
+    )
+    agree(module, torch.randn(32 if width > 5 else 1, 1, 10, 10)[..., : 10 if width > 5 else 2, :])
 
 
 def test_a_returned_image_is_the_one_that_the_graph_holds():
