@@ -30,7 +30,12 @@ class LocalEngine:
 
     def prepare(self, scenario: "Scenario") -> None:
         """Has the fork server check a scenario. `answer` follows, and then `write` and `answer` again."""
-        self._server.order(prepare=base64.b64encode(pickle.dumps(scenario)).decode(), path=sys.path)
+        text = base64.b64encode(pickle.dumps(scenario)).decode()
+        self._server.order(prepare=text, path=sys.path, autograd=scenario.model.kind != "mlp")
+
+    def expect(self, scenario: "Scenario") -> None:
+        """While the launcher checks a scenario, the fork server loads what it will probably need."""
+        self._server.order(autograd=scenario.model.kind != "mlp")
 
     def write(self, folder: Path) -> None:
         self._server.order(write=str(folder))

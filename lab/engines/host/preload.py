@@ -27,9 +27,12 @@ from waflnet.engines.host.channel import START
 from waflnet.planning.registries import registry_at
 
 
-def preload(plan: Plan | None = None) -> None:
+def preload(plan: Plan | None = None, autograd: bool = False) -> None:
+    """Before there is a plan, `autograd` says that the model will probably train through it."""
     if START == "fork":
         import_module("waflnet.core.training.stack")
+        if autograd or (plan and not plan.step.layers):
+            import_module("torch.fx.experimental.symbolic_shapes")  # `backward(gradient)` does, with SymPy
         if plan:
             _load_kinds(plan)
         use_threads(1)
@@ -58,6 +61,8 @@ def _load_kinds(plan: Plan) -> None:
                 kinds.checked(spec)
         if spec.kind in ("median", "trimmed-mean", "bulyan"):
             import_module("waflnet.defense.common.ranks").mean_of_ranks(torch.ones(1, 1), torch.ones(1), 1)
+        if spec.kind == "flame":
+            import_module("scipy.cluster.hierarchy")
     if plan.scenario.privacy:
         import_module("waflnet.core.privacy.trainer")
     import_libraries(plan.imports)
