@@ -4,7 +4,7 @@ A sample's gradient is that of the task's loss on a batch that holds this sample
 """
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -39,16 +39,27 @@ def one_by_one(trainer: Trainer, samples: Samples, clip: float) -> Sequence[Tens
     return sums
 
 
-def ghost(trainer: Trainer, samples: Samples, clip: float) -> Sequence[Tensor]:
+@contextmanager
+def ghost(trainer: Trainer, clip: float) -> Iterator[Callable[[Samples], Sequence[Tensor]]]:
     """Opacus's ghost clipping: one backward pass finds each sample's norm, and a second the clipped sum."""
     task, parameters = trainer.task, trainable(trainer.module)
     assert isinstance(task, Supervised)
-    batch = trainer.batch(samples)
-    with _measuring_norms(trainer.module, clip) as opacus:
+    # The first pass need only reach each layer, and a bias's gradient is the cheaper one.
+    layers = [part for part in trainer.module.modules() if type(part) in (nn.Linear, nn.Conv2d)]
+    spared = {part.weight for part in layers if part.bias is not None and part.bias.requires_grad}
+    reached = [parameter for parameter in parameters if parameter not in spared]
+
+    def clipped_sum(samples: Samples) -> Sequence[Tensor]:
+        batch = trainer.batch(samples)
+        opacus.enable_hooks()
         losses = _losses(task, task.predict(trainer.module, batch), batch[1])
-        torch.autograd.grad(losses.sum(), parameters, retain_graph=True)
+        torch.autograd.grad(losses.sum(), reached, retain_graph=True)
         opacus.disable_hooks()
         return torch.autograd.grad(losses, parameters, opacus.get_clipping_coef())
+
+    with _measuring_norms(trainer.module, clip) as opacus:
+        opacus.disable_hooks()
+        yield clipped_sum
 
 
 def _losses(task: Supervised, predicted: Tensor, target: Tensor) -> Tensor:

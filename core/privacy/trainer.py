@@ -1,6 +1,7 @@
 """Abadi et al., "Deep Learning with Differential Privacy" (2016), with the conventions of Opacus."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -53,13 +54,16 @@ class PrivateTrainer(Trainer):
 
     def _loop(self, batches: Sequence[Samples], expected: int, optimizer: Any) -> None:
         """An empty batch is a step of noise alone."""
-        clip = self.privacy.clip
-        for batch in batches:
-            sums = (ghost if self.choice.ghost and len(batch) > 1 else one_by_one)(self, batch, clip)
-            for parameter, total in zip(trainable(self.module), sums, strict=True):
-                noisy = torch.randn_like(parameter, dtype=total.dtype).mul_(self.privacy.noise * clip)
-                parameter.grad = noisy.add_(total).div_(expected).to(parameter.dtype)
-            optimizer.step()
+        clip, parameters = self.privacy.clip, trainable(self.module)
+        with ghost(self, clip) if self.choice.ghost else nullcontext() as at_once:
+            for batch in batches:
+                sums = at_once(batch) if at_once and len(batch) > 1 else one_by_one(self, batch, clip)
+                for parameter, total in zip(parameters, sums, strict=True):
+                    noisy = torch.empty_like(parameter, dtype=total.dtype).normal_(
+                        0, self.privacy.noise * clip
+                    )
+                    parameter.grad = noisy.add_(total).div_(expected).to(parameter.dtype)
+                optimizer.step()
 
     def spent(self) -> dict[str, float]:
         return {EPSILON: epsilon(self.privacy, self._steps)}

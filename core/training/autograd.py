@@ -1,8 +1,9 @@
 """The step that trains any `nn.Module` on any task with any optimizer."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import cached_property, partial
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -15,18 +16,17 @@ from waflnet.core.scenario import Training
 from waflnet.core.scenario.sections.training import Schedule
 from waflnet.core.tasks import Classification, Task
 from waflnet.core.training.attributes import Attributes
-from waflnet.core.training.batches import Batches, kernels, split
+from waflnet.core.training.batches import Batches, split
 from waflnet.core.training.hooks import StepHooks
 from waflnet.core.training.optimizers import build_optimizer
 from waflnet.core.training.settings import StepChoice
 from waflnet.core.training.step import Correction, as_terms
 from waflnet.core.training.swaps import find_swaps, swapped
+from waflnet.core.training.turns import LARGE, turn
 
 T = TypeVar("T")
 #: Larger batches of a convolutional model no longer fit the cache.
 PREDICT_BATCH = 64
-#: For more logits in a batch, torch's cross-entropy is the faster.
-FEW_LOGITS = 8192
 
 
 class AutogradStep:
@@ -44,6 +44,7 @@ class AutogradStep:
         self._collate, self._attributes = collate, attributes
         self._names = {p: name for name, p in module.named_parameters() if p.requires_grad}
         choice = choice if next(iter(self._names)).is_cpu else StepChoice()
+        self._turn = turn if layout.nbytes >= LARGE and next(iter(self._names)).is_cpu else nullcontext
         self._fused, self._swaps = choice.fused, find_swaps(module, choice)
         self._norms = [m for m in module.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)]
         # Adam's ε underflows in half precision, so the optimizer works on float32 copies of such weights.
@@ -52,6 +53,14 @@ class AutogradStep:
         self._parameters = [masters.get(p, p) for p in self._names]
         self._is_users = ":" in training.optimizer.kind
         self.updates = 0
+
+    @cached_property
+    def _loop(self) -> Callable[..., None]:
+        if not self._fused:
+            return self._task.train
+        from waflnet.core.training.losses import training_loop
+
+        return training_loop(self._task)
 
     @cached_property
     def _optimizer(self) -> Any:
@@ -77,10 +86,9 @@ class AutogradStep:
         for master, half in self._halves.items():
             master.copy_(half.detach())
         before = partial(self._before_step, self._hand_over(correction))
-        train = self._classify if self._fused and _is_plain_classification(self._task) else self._task.train
         hooks = StepHooks(share, before, self._round_masters)
-        loop = loop or partial(train, self._module, Batches(batches, self._collate, self._sparing))
-        with hooks.around(self._optimizer, self._parameters) as optimizer, swapped(self._swaps):
+        loop = loop or partial(self._loop, self._module, Batches(batches, self._collate, self._sparing))
+        with self._turn(), hooks.around(self._optimizer, self._parameters) as optimizer, swapped(self._swaps):
             loop(optimizer)
         self.updates += hooks.steps
         needs_steps = correction or self._training.clip or self._training.schedule != Schedule()
@@ -97,7 +105,7 @@ class AutogradStep:
         self._load(vector, training=False)
         # Another task's outputs may be large, as a language model's are.
         size = PREDICT_BATCH if isinstance(self._task, Classification) else self._training.batch_size
-        with torch.no_grad(), swapped(self._swaps):
+        with self._turn(), torch.no_grad(), swapped(self._swaps):
             return function(self._module, Batches(split(samples, size), partial(self._collate, train=False)))
 
     def predict(self, vector: Tensor, samples: Samples) -> Tensor:
@@ -134,18 +142,6 @@ class AutogradStep:
             i: offset[slices[name]] for i, name in enumerate(self._names.values()) if name in slices
         }
         return None
-
-    def _classify(self, model: nn.Module, batches: Iterable[Any], optimizer: Any) -> None:
-        """`Task.train`, where a kernel gives the gradient of a small cross-entropy, in place of autograd."""
-        task = cast(Classification, self._task)
-        for batch in batches:
-            optimizer.zero_grad()
-            logits, target = task.predict(model, batch), batch[1]
-            if (error := _loss_gradient(logits, target)) is None:
-                task.criterion(logits, target).backward()
-            else:
-                logits.backward(error)
-            optimizer.step()
 
     def _before_step(self, correction: Correction | None, groups: list[dict[str, Any]]) -> None:
         clip = None if self._fused else self._training.clip  # the compiled update clips by itself
@@ -197,21 +193,6 @@ class AutogradStep:
         if thawed := [name for name in self._layout.frozen if state[name].requires_grad]:
             raise InputError(f"training unfreezes {thawed[0]}: make it trainable from the start")
         return state
-
-
-def _is_plain_classification(task: Task) -> bool:
-    return type(task) is Classification and not task.class_weights
-
-
-def _loss_gradient(logits: Tensor, target: Tensor) -> Tensor | None:
-    if not (logits.ndim == 2 and logits.dtype is torch.float32 and target.dtype is torch.int64):
-        return None
-    scores = np.ascontiguousarray(logits.detach().numpy())
-    if scores.size > FEW_LOGITS or target.shape != scores.shape[:1]:
-        return None
-    error, classes = torch.empty(scores.shape, dtype=torch.float32), scores.shape[1]
-    labels, sums = np.ascontiguousarray(target.numpy()), np.empty(classes, np.float32)
-    return error if kernels().loss_gradient(scores, labels, classes, error.numpy(), sums) else None
 
 
 def _spare_lone_values(norm: nn.Module, inputs: tuple[Tensor, ...]) -> None:

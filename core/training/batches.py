@@ -89,12 +89,12 @@ def read_pair(samples: Samples) -> tuple[Tensor, Tensor] | None:
     if not (samples.plain and samples.source.dtype == np.uint8 and samples.y.ndim == 1):
         return None
     x = torch.empty((count := len(samples), *samples.shape), dtype=torch.float32)
-    kernels().read_inputs(samples, x.numpy().reshape(count, -1))
+    _kernels().read_inputs(samples, x.numpy().reshape(count, -1))
     return x, torch.from_numpy(samples.y.copy())
 
 
 @cache
-def kernels() -> Any:
+def _kernels() -> Any:
     """Numba is loaded by the first step that needs it."""
     return import_module("waflnet.core.training.kernels")
 

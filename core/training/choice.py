@@ -50,6 +50,7 @@ def _fused(training: Training) -> Hyperparameters | None:
         return None
     defaults = {"name": kind.__name__, "weight_decay": 0.01 if kind is torch.optim.AdamW else 0}
     try:
-        return Hyperparameters.model_validate(defaults | options)
+        settings = Hyperparameters.model_validate(defaults | options)
     except ValidationError:
         return None
+    return None if settings.nesterov and not settings.momentum else settings

@@ -20,10 +20,10 @@ def coefficients(settings: Hyperparameters, step: int, lr: float, pull: float = 
     """The `numbers` of `kernels.move` for the step with this number, counted from 1."""
     decay, (beta1, beta2) = settings.weight_decay, settings.betas
     if settings.name == "SGD":
-        return np.array((lr, decay, settings.momentum, pull, keep, 0, 0, 0, 0, 0, 0, 0), np.float32)
+        return np.array((lr, decay, settings.momentum, pull, keep, settings.nesterov, *[0] * 7), np.float32)
     decay, shrink = (0, 1 - lr * decay) if settings.name == "AdamW" else (decay, 1)
     adam = 1, shrink, 1 - beta1, beta2, 1 - beta2, 1 / math.sqrt(1 - beta2**step), settings.eps
-    return np.array((lr / (1 - beta1**step), decay, 0, pull, keep, *adam), np.float32)
+    return np.array((lr / (1 - beta1**step), decay, 0, pull, keep, 0, *adam), np.float32)
 
 
 def clip_norm(gradients: list[Array], limit: float) -> None:

@@ -1,7 +1,9 @@
 """The compiled pieces of training. All is float32, and every sum has a fixed order."""
 
 import math
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -12,7 +14,7 @@ from waflnet.core.training.lanes import load, prefetch, sqrt, store, turn
 
 F = TypeVar("F", bound=Callable[..., Any])
 #: The places in the `numbers` of an update.
-RATE, DECAY, MOMENTUM, PULL, KEEP, IS_ADAM, SHRINK, REST1, BETA2, REST2, UNBIAS, EPS = range(12)
+RATE, DECAY, MOMENTUM, PULL, KEEP, NESTEROV, IS_ADAM, SHRINK, REST1, BETA2, REST2, UNBIAS, EPS = range(13)
 #: Their sum is 1/255, so closely that the two products of a byte add up to its quotient, to the bit.
 HIGH, LOW = np.float32(65793 / 2**24), np.float32(1 / 255 / 2**24)
 ROW, TABLE = types.float32[::1], types.float32[:, ::1]
@@ -20,6 +22,8 @@ ROW, TABLE = types.float32[::1], types.float32[:, ::1]
 PART = types.float32[:, :]
 NUMBERS = types.Array(types.int64, 1, "C", readonly=True)
 SOURCES = [types.Array(kind, 2, "C", readonly=True) for kind in (types.uint8, types.float32)]
+#: Numba renews a cached kernel only if its own file changes. So its name also stands for the pieces it uses.
+_SHARED_CODE = zlib.crc32(Path(__file__).read_bytes() + Path(__file__).with_name("lanes.py").read_bytes())
 
 
 def compiled(*signatures: Any, allocates: bool = True) -> Callable[[F], F]:
@@ -28,9 +32,14 @@ def compiled(*signatures: Any, allocates: bool = True) -> Callable[[F], F]:
     A kernel that makes no array says so, and is spared Numba's reference counting, which can double its time.
     """
     options = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "_nrt": allocates}
-    if signatures:
-        return cast(Callable[[F], F], njit(list(signatures), cache=True, **options))
-    return cast(Callable[[F], F], njit(inline="always", **options))
+    if not signatures:
+        return cast(Callable[[F], F], njit(inline="always", **options))
+
+    def cached(function: F) -> F:
+        function.__qualname__ += f"_{_SHARED_CODE:x}"
+        return cast(F, njit(list(signatures), cache=True, **options)(function))
+
+    return cached
 
 
 def piece(function: F) -> F:
@@ -73,15 +82,18 @@ def read_inputs(batch: Samples, out: Array) -> None:
 @compiled((PART, PART), allocates=False)
 def transpose(source: Array, out: Array) -> None:
     """out = sourceᵀ, several times faster than torch or NumPy."""
-    rows, columns = source.shape[0] // 8 * 8, source.shape[1] // 8 * 8
+    rows, columns = source.shape
     stride, out_stride = source.strides[0] // 4, out.strides[0] // 4
+    if min(rows, columns) < 8:
+        for i in range(rows):
+            for k in range(columns):
+                out[k, i] = source[i, k]
+        return
     for top in range(0, rows, 16):  # both halves of a cache line of `out` are written together
-        for k in range(0, columns, 8):
-            for i in range(top, min(top + 16, rows), 8):
+        for left in range(0, columns, 8):
+            for upper in range(top, min(top + 16, rows), 8):
+                i, k = min(upper, rows - 8), min(left, columns - 8)  # the last squares overlap others
                 turn(source, i * stride + k, stride, out, k * out_stride + i, out_stride)
-    for i in range(source.shape[0]):
-        for k in range(columns if i < rows else 0, source.shape[1]):
-            out[k, i] = source[i, k]
 
 
 @piece
@@ -105,8 +117,9 @@ def move(state: tuple[Array, ...], place: int, g: Any, numbers: Array) -> None:
         w = numbers[SHRINK] * w - numbers[RATE] * m / (sqrt(v) * numbers[UNBIAS] + numbers[EPS])
     else:
         if numbers[MOMENTUM]:
-            g = numbers[MOMENTUM] * load(first, place, g) + g
-            store(first, place, g)
+            m = numbers[MOMENTUM] * load(first, place, g) + g
+            store(first, place, m)
+            g = g + numbers[MOMENTUM] * m if numbers[NESTEROV] else m
         w = w - numbers[RATE] * g
     store(weights, place, w)
 
@@ -130,16 +143,16 @@ def activate(out: Array, bias: Array, relu: bool) -> None:
             out[i, k] = np.float32(0) if relu and value < 0 else value
 
 
-@compiled((TABLE, NUMBERS, types.int64, TABLE, ROW))
-def loss_gradient(logits: Array, labels: Array, classes: int, error: Array, bias: Array) -> bool:
-    """error = (softmax − one-hot)/batch, and its column sums for the bias. False if a label is no class."""
+@compiled((TABLE, NUMBERS, ROW, TABLE), allocates=False)
+def cross_entropy_gradient(logits: Array, labels: Array, weights: Array, error: Array) -> bool:
+    """error = (softmax − one-hot)·the label's weight/the labels' weights. False if a label is no class."""
+    classes, mass = len(weights), 0.0
     for label in labels:
         if not 0 <= label < classes:
             return False
-    bias[:] = 0
-    scale = np.float32(1 / len(labels))
+        mass += weights[label]
     for i in range(len(labels)):
-        top, total = logits[i, 0], np.float32(0)
+        top, total, scale = logits[i, 0], np.float32(0), np.float32(weights[labels[i]] / mass)
         for k in range(classes):
             top = max(top, logits[i, k])
         for k in range(classes):
@@ -147,7 +160,6 @@ def loss_gradient(logits: Array, labels: Array, classes: int, error: Array, bias
             total += error[i, k]
         for k in range(classes):
             error[i, k] = (error[i, k] / total - np.float32(k == labels[i])) * scale
-            bias[k] += error[i, k]
     return True
 
 

@@ -21,7 +21,7 @@ MANY_WEIGHTS = 500_000
 
 
 def linear_swaps(module: nn.Module) -> dict[nn.Module, Any]:
-    swaps = {}
+    swaps: dict[nn.Module, Any] = {}
     for part in module.modules():
         name = f"{type(part).__module__}.{type(part).__name__}"
         if type(part) is nn.Linear and part.out_features >= sparse.BLOCK:

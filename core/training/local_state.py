@@ -1,7 +1,5 @@
 """The tensors of a model that are not in its vector: counters, masks and frozen weights."""
 
-import ctypes
-import platform
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
@@ -10,6 +8,7 @@ from torch import Tensor, nn
 
 from waflnet.core.files import cache_folder
 from waflnet.core.layout import Layout, State
+from waflnet.core.training.turns import release_freed_memory
 
 #: The frozen weights that a host's participants may hold as copies of their own while they start.
 STARTING_BYTES = 2**29
@@ -42,8 +41,7 @@ def share_frozen(module: nn.Module, file: Path, shared_start: bool) -> State:
     for name, own in module.state_dict(keep_vars=True).items():
         if name in mapped and (shared_start or _same(own, stored[name])):
             own.data = mapped[name].to(own.device)
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)  # or it would keep the freed copy for later use
+    release_freed_memory()
     return dict(stored)
 
 

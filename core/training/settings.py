@@ -22,6 +22,7 @@ class Hyperparameters(BaseModel, extra="forbid"):
     lr: PositiveFloat
     weight_decay: Fraction = 0
     momentum: Fraction = 0
+    nesterov: bool = False
     betas: tuple[Fraction, Fraction] = (0.9, 0.999)
     eps: PositiveFloat = 1e-8
 

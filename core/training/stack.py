@@ -19,6 +19,7 @@ from waflnet.core.tasks import Classification, Task
 from waflnet.core.training import kernels, sparse
 from waflnet.core.training.fused_optimizer import clip_norm, coefficients
 from waflnet.core.training.kernels import blank, round_up
+from waflnet.core.training.losses import LossGradient
 from waflnet.core.training.settings import StepChoice
 from waflnet.core.training.step import Correction, as_terms
 from waflnet.core.training.structure import weight_and_bias
@@ -53,7 +54,7 @@ class StackStep:
         self._size = sum(round_up((inputs + 1) * outputs, 16) for inputs, outputs in pairwise(self._widths))
         self._theta, self._gradient = blank(self._size), blank(self._size)
         self._layers, self._gradients = self._views(self._theta), self._views(self._gradient)
-        self._unweighted = isinstance(task, Classification) and not task.class_weights and self._classes > 1
+        self._loss_gradient = LossGradient(task, self._classes)
         self._steps = self.updates = 0
         self._outputs: list[Array] = []
         self._errors: list[Array] = []
@@ -109,7 +110,7 @@ class StackStep:
             for start in range(0, len(samples), PREDICT_BATCH):
                 part = slice(start, start + PREDICT_BATCH)
                 outputs[part] = self._forward(samples[part])[-1][:, : self._classes]
-        if self._unweighted:
+        if isinstance(self._task, Classification) and self._classes > 1:
             return torch.from_numpy(outputs)
         return self._task.predict(OUTPUTS, (torch.from_numpy(outputs), torch.tensor(samples.y)))
 
@@ -141,16 +142,12 @@ class StackStep:
     def _backward(self, outputs: list[Array], y: Array) -> Array:
         """Fill in every gradient but the first layer's weights', and return that layer's error."""
         errors, gradients = self._errors, self._gradients
-        y, usual = np.ascontiguousarray(y), self._unweighted and y.ndim == 1
-        if not (
-            usual and kernels.loss_gradient(outputs[-1], y, self._classes, errors[-1], gradients[-1].bias)
-        ):
-            # Autograd differentiates any other loss.
+        if not self._loss_gradient(outputs[-1], y, errors[-1]):  # autograd differentiates any other loss
             last = torch.from_numpy(outputs[-1][:, : self._classes]).requires_grad_()
             with torch.enable_grad():
                 loss = self._task.loss(OUTPUTS, (last, torch.tensor(y)))
             errors[-1][:, : self._classes] = torch.autograd.grad(loss, last)[0].numpy()
-            kernels.sum_columns(errors[-1], gradients[-1].bias)
+        kernels.sum_columns(errors[-1], gradients[-1].bias)
         for index in range(len(errors) - 1, 0, -1):
             np.dot(outputs[index].T, errors[index], out=gradients[index].weight)
             np.dot(errors[index], self._layers[index].weight.T, out=errors[index - 1])

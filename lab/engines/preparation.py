@@ -46,9 +46,19 @@ def prepare(
 
 def _prepare_here(scenario: Scenario, say: Callable[[str], None]) -> Write:
     with quick_imports():
+        from waflnet.core.training.turns import release_freed_memory
         from waflnet.planning.planner import prepare_run
 
-    return prepare_run(scenario, say).write
+    waiting = [prepare_run(scenario, say)]
+
+    def write(folder: RunFolder) -> "Plan":
+        is_large, plan = bool(waiting[0].frozen), waiting.pop().write(folder)
+        if is_large:  # the model that was tried would stay in memory for the whole run
+            gc.collect()
+            release_freed_memory()
+        return plan
+
+    return write
 
 
 @contextmanager

@@ -89,7 +89,8 @@ def _ghost_agrees(trainer: Trainer, few: Samples) -> bool:
         fixed = replace(few, form=few.form.model_copy(update={"augment": ()}))
         expected = one_by_one(trainer, fixed, TRIAL_CLIP)
         try:
-            found = ghost(trainer, fixed, TRIAL_CLIP)
+            with ghost(trainer, TRIAL_CLIP) as at_once:
+                found = at_once(fixed)
         except Exception:
             return False
     error = nn.utils.get_total_norm([a - b for a, b in zip(found, expected, strict=True)])

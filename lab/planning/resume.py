@@ -157,7 +157,7 @@ def check_branch(parent: Plan, made: PreparedRun, round: int | None, say: Callab
             raise InputError(
                 f"{key}: a branch keeps its parent's {', '.join(FIXED)}: start a new run instead"
             )
-    if parent.step.layers != made.plan.step.layers:
+    if parent.step.layers and not made.plan.step.layers:
         raise InputError(
             "device: it changes the training step, which checkpoints depend on: keep the parent's"
         )
@@ -195,7 +195,7 @@ def write_branch(parent: Plan, made: PreparedRun, round: int, folder: RunFolder)
 
 
 def _inherit(parent: Plan, made: PreparedRun, round: int, folder: RunFolder) -> None:
-    made.plan.branched_at = round
+    made.plan.branched_at, made.plan.step = round, parent.step  # its checkpoints fit that step alone
     made.plan.inherited = [id for id in made.plan.roles if parent.folder.checkpoint(id, round).exists()]
     for id in made.plan.inherited:
         folder.part(id).mkdir(parents=True)

@@ -76,6 +76,15 @@ def test_state_of_format_1_resumes_as_an_undisturbed_run(project, engine, name, 
     ]
 
 
+def test_a_branch_keeps_its_parents_step_where_a_new_run_would_get_another(project, engine, monkeypatch):
+    monkeypatch.setattr("waflnet.core.training.choice.sparse_below", lambda _: 2)  # it would pad the moments
+    changes = {"data.file": str(project / "table.npz"), "rounds": 5}
+    branch = waflnet.branch(
+        project / "runs/built-in", project / "new", overrides=changes, engine=engine, **QUIET
+    )
+    assert (branch.status, branch.plan.step.sparse) == ("finished", False)
+
+
 def test_an_old_run_gains_no_metric_and_a_subclass_of_audit_keeps_its_memory(project, engine):
     folder, data = project / "runs/skewed", {"data.file": str(project / "skewed.npz")}
     fields = parse_yaml((folder / "scenario.yaml").read_bytes())

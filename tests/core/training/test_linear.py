@@ -66,7 +66,7 @@ def test_random_architectures_train_as_in_plain_pytorch(seed, skipping):
     module, batch = architecture(width := pick([40, 64, 71, 200])), pick([32, 64, 65, 150])
     x = inputs(2 * batch + 3, width, pick([0.0, 0.0, -0.42]))
     samples = Samples.of(x.numpy(), torch.randint(5, (len(x),)).numpy())
-    optimizer = pick([{"kind": "sgd", "momentum": 0.9}, {"kind": "sgd", "momentum": 0.9, "nesterov": True}])
+    optimizer = pick([{"kind": "sgd", "momentum": 0.9}, {"kind": "sgd", "momentum": 0.9, "dampening": 0.5}])
     vectors = []
     for step in ("autograd", "auto", "auto"):
         assert len(vectors) == 2 or not skipping

@@ -29,6 +29,7 @@ OPTIMIZERS = [
     {"kind": "adamw", "eps": 1e-4},
     {"kind": "adamw", "weight_decay": 0.5, "eps": 1e-4},
     {"kind": "sgd"},
+    {"kind": "sgd", "momentum": 0.5, "nesterov": True},
     {"kind": "sgd", "momentum": 0.9, "weight_decay": 0.01},
 ]
 
@@ -98,18 +99,20 @@ def test_the_same_mathematics_as_torch(
         (Classification(2), 1, np.arange(20) % 2),
         (Classification(3), 3, (np.arange(60).reshape(20, 3) % 7 < 3).astype("f4")),
         (Regression(), 1, np.linspace(-1, 1, 20, dtype="f4")),
+        (Regression(), 2, np.linspace(-3, 3, 40, dtype="f4").reshape(20, 2)),
         (Regression("huber"), 2, np.linspace(-3, 3, 40, dtype="f4").reshape(20, 2)),
     ],
 )
-@pytest.mark.parametrize("hidden", [(), (5,)])
-def test_a_stack_takes_every_built_in_loss(task, width, y, hidden):
+@pytest.mark.parametrize("hidden", [(), (5,), None])
+def test_every_built_in_loss_as_in_plain_pytorch(task, width, y, hidden):
     torch.manual_seed(0)
-    module, samples = MLP((6,), width, hidden), Samples.of(torch.randn(20, 6).relu().numpy(), y)
+    module = nn.Sequential(nn.Tanh(), nn.Linear(6, width)) if hidden is None else MLP((6,), width, hidden)
+    samples = Samples.of(torch.randn(20, 6).relu().numpy(), y)
     fast, plain = (
         Trainer.of(copy.deepcopy(module), Training(step=step, lr=0.01, batch_size=8), samples, task)
         for step in ("auto", "autograd")
     )
-    assert fast.choice.layers
+    assert bool(fast.choice.layers) == (hidden is not None)
     vector = fast.train(fast.vector(), samples, 2)
     torch.testing.assert_close(vector, plain.train(plain.vector(), samples, 2))
     torch.testing.assert_close(fast.predict(vector, samples), plain.predict(vector, samples))
@@ -198,7 +201,7 @@ def test_anything_else_goes_to_autograd(module):
 
 
 @pytest.mark.parametrize(
-    "optimizer", ["rmsprop", {"kind": "adam", "amsgrad": True}, {"kind": "sgd", "nesterov": True}]
+    "optimizer", ["rmsprop", {"kind": "adam", "amsgrad": True}, {"kind": "sgd", "dampening": 0.5}]
 )
 def test_other_optimizers_go_to_torch(optimizer):
     assert choose_step(Forward(plain), Training(optimizer=optimizer), SAMPLES).fused is None
