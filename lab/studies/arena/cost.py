@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import median
 
 from waflnet.core.scenario.reading import parse_scenario
+from waflnet.core.seeds import derive
 from waflnet.studies.arena import data
 from waflnet.studies.arena.ledger import REFUSED, Ledger
 from waflnet.studies.arena.rivals import SIDES, Chain
@@ -40,7 +41,8 @@ def measure(chain: Chain, ledger: Ledger, quick: bool, play: bool) -> Times | No
         labels = {"task": f"{name}, {model}", "side": side, "defended": str(defended)}
         cells.append(Cell(labels, parse_scenario(fields, Path.cwd())))
     in_turn = replace(ledger, options=ledger.options | {"jobs": 1})
-    if (records := in_turn.records("cost", cells, pace, play)) is None:
+    name = f"cost-{derive(chain):x}"  # each defense has undefended runs of its own, timed beside it
+    if (records := in_turn.records(name, cells, pace, play)) is None:
         return None
     pairs: dict[tuple[str, str], list[tuple[float, float]]] = defaultdict(list)
     for cell, plain, defended_run in zip(cells[::2], records[::2], records[1::2], strict=True):

@@ -25,7 +25,7 @@ MODELS = ("linear", "mlp", "deep mlp", "mlp with norm", "cnn", "cnn with norm")
 SAMPLES = {"two-digit-mnist": (300, 3000), "cifar10": (250, 400), "mnist-sample": (100, 300)}
 #: These are learned too slowly from raw pixels, so they get mean 0 and deviation 1.
 NORMALIZED = ("cifar10", "two-digit-mnist")
-#: SGD's rates are scaled by this where the loss curves more sharply. Adam is indifferent to that.
+#: SGD's rates are scaled by this where the loss of a Linear layer on the inputs curves more sharply.
 SHARPER = {"regression": 0.2, "cifar10": 0.3}
 #: Honest nodes and attackers.
 POPULATIONS = ((9, 1), (9, 2), (9, 3), (7, 3), (6, 4))
@@ -189,7 +189,7 @@ def _steps(network: str) -> int:
 
 def _training(lots: Lots, network: str, samples: int, source: str, by_epoch: bool) -> tuple[str, Fields]:
     name, (optimizer, low, high) = lots.choice("optimizer", [*OPTIMIZERS.items()])
-    scale = 1 if name == "adam" else SHARPER.get(source, 1)
+    scale = 1 if name == "adam" or "cnn" in network else SHARPER.get(source, 1)
     batch = 32 if "cnn" in network else lots.choice("batch", [32, 64])
     if by_epoch:
         batch = next(size for size in (16, 32, 64) if samples <= size * _steps(network))
