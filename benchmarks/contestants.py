@@ -102,6 +102,9 @@ class Inputs:
     def loss(self, states: list[State]) -> float:
         """The models' mean loss on eight batches of the training samples, by plain PyTorch."""
         model, losses = self.job.model().eval(), []
+        for part in model.modules():
+            if isinstance(part, torch.nn.BatchNorm2d):
+                part.train()  # after so few steps, its running statistics lag far behind
         for state in states:
             model.load_state_dict({key: state[key] for key in sent(model)}, strict=False)
             losses.append(float(self.job.loss(model, *self._some)))
