@@ -7,6 +7,7 @@ from typing import Any, cast
 import numpy as np
 import torch
 from torch import nn
+from torch.autograd.graph import _engine_run_backward
 
 from waflnet.core.data.store import Array
 from waflnet.core.tasks import Classification, Task
@@ -49,12 +50,13 @@ def training_loop(task: Task) -> Callable[..., None]:
         for batch in batches:
             optimizer.zero_grad()
             outputs, target, known = task.predict(model, batch), batch[1], False
-            if outputs.ndim in (1, 2) and outputs.dtype is torch.float32 and target.element_size() >= 4:
+            plain = type(outputs) is torch.Tensor and outputs.dtype is torch.float32
+            if plain and outputs.ndim in (1, 2) and target.element_size() >= 4:
                 error = torch.empty(outputs.shape, dtype=torch.float32)
                 table = np.ascontiguousarray(outputs.detach().numpy()).reshape(len(outputs), -1)
                 known = for_width(table.shape[1])(table, target.numpy(), error.numpy().reshape(table.shape))
-            if known:
-                outputs.backward(error)
+            if known:  # `outputs.backward(error)`, which would import SymPy to compare their shapes
+                _engine_run_backward((outputs,), (error,), False, False, (), True, accumulate_grad=True)
             else:
                 supervised.criterion(outputs, target).backward()
             optimizer.step()
