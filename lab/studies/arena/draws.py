@@ -20,11 +20,13 @@ from waflnet.studies.arena.lots import Lots
 #: Seeds from this one on are tuning draws, which score on held-out training rows. Lower ones are fresh.
 TUNING = 1_000_000
 SOURCES = ("mnist", "fashion-mnist", "cifar10", "two-digit-mnist", "table", "regression")
-MODELS = ("linear", "mlp", "deep mlp", "mlp with norm", "cnn", "cnn with norm")
+#: The last three take three times as long as the others.
+MODELS = ("linear", "mlp", "mlp", "deep mlp", "deep mlp", "mlp with norm", "cnn", "cnn with norm")
 #: The samples of a node, where that is not 100 to 3,000. Many classes need more, and small sets have fewer.
 SAMPLES = {"two-digit-mnist": (300, 3000), "cifar10": (250, 400), "mnist-sample": (100, 300)}
-#: These are learned too slowly from raw pixels, so they get mean 0 and deviation 1.
-NORMALIZED = ("cifar10", "two-digit-mnist")
+#: These get mean 0 and deviation 1, since raw pixels are learned too slowly. Peers with two classes each
+#: would still learn next to nothing from each other, so they get a dominant label instead.
+HARD = ("cifar10", "two-digit-mnist")
 #: SGD's rates are scaled by this where the loss of a Linear layer on the inputs curves more sharply.
 SHARPER = {"regression": 0.2, "cifar10": 0.3}
 #: Honest nodes and attackers.
@@ -86,7 +88,7 @@ class Setting:
 
 def draw(seed: int, quick: bool = False) -> Setting:
     """Odd seeds have a server, and even ones peers. `quick` is short, and uses the embedded sample."""
-    lots, rounds = Lots(seed), 12 if quick else 40
+    lots, rounds = Lots(seed), 12 if quick else 32
     source = "mnist-sample" if quick else lots.choice("data", SOURCES)
     shape, (nodes, attackers) = data.SHAPES[source], lots.choice("population", POPULATIONS)
     many = {
@@ -102,7 +104,7 @@ def draw(seed: int, quick: bool = False) -> Setting:
     spread = np.geomspace(1 / 2, 2, nodes) if by_epoch else np.ones(nodes)
     sizes = (samples * lots.random("sizes").permutation(spread)).astype(int).tolist()
     rows = data.SPARE + nodes * max(samples * 3 // 2, *sizes)
-    skew, scheme = _partition(lots)
+    skew, scheme = _partition(lots, mild=source in HARD and not seed % 2)
     optimizer, training = _training(lots, network, samples, source, by_epoch)
     place, links, entries = (_server if seed % 2 else _peers)(lots, nodes, attackers)
     is_async = lots.choice("clock", [False, False, True])
@@ -118,7 +120,7 @@ def draw(seed: int, quick: bool = False) -> Setting:
             "name": f"{data.__name__}:load",
             "options": options,
             "partition": {"kind": f"{data.__name__}:deal", "scheme": scheme, "sizes": sizes},
-            "normalize": source in NORMALIZED,
+            "normalize": source in HARD,
         },
         "model": model,
         "training": training,
@@ -151,11 +153,11 @@ def draw(seed: int, quick: bool = False) -> Setting:
         "attackers": f"{attackers / (nodes + attackers):.0%}",
         "arrival": arrival,
     }
-    attacks = draw_attacks(lots, shape, classes, rows, raw_pixels=len(shape) > 1 and source not in NORMALIZED)
+    attacks = draw_attacks(lots, shape, classes, rows, raw_pixels=len(shape) > 1 and source not in HARD)
     return Setting(seed, factors, fields, entries, attacks, classes)
 
 
-def _partition(lots: Lots) -> tuple[str, Fields]:
+def _partition(lots: Lots, mild: bool) -> tuple[str, Fields]:
     schemes: dict[str, Fields] = {
         "iid": {"kind": "iid"},
         "dirichlet 0.1 to 0.3": {"kind": "dirichlet", "alpha": lots.between("low alpha", 0.1, 0.3)},
@@ -163,7 +165,9 @@ def _partition(lots: Lots) -> tuple[str, Fields]:
         "two classes": {"kind": "two-classes"},
         "dominant label": {"kind": "dominant-label", "share": lots.between("dominance", 0.5, 0.9)},
     }
-    return lots.choice("partition", [*schemes.items()])
+    name = lots.choice("partition", [*schemes])
+    name = "dominant label" if mild and name == "two classes" else name
+    return name, schemes[name]
 
 
 def _model(lots: Lots, name: str, shape: tuple[int, ...], outputs: int) -> tuple[str, Fields]:

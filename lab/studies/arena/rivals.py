@@ -64,7 +64,7 @@ RIVALS = {
     "peers": ["median", "trimmed-mean", "krum", "ios", "clipped-gossip", "balance", "ubar"],
     "server": [name for name in CANDIDATES if name not in ("ios", "clipped-gossip", "balance", "ubar")],
 }
-#: By the kind of a rule's last step. A kind that is not listed meets `tailored`, which simulates the rule.
+#: The last of a rule's steps that is listed decides. Other rules meet `tailored`, which simulates them.
 _MADE_FOR: dict[str, Fields | None] = {
     **dict.fromkeys(("median", "trimmed-mean"), _step("fang", of="update")),
     **dict.fromkeys(("krum", "multi-krum", "bulyan"), _step("fang", against="krum")),
@@ -103,6 +103,6 @@ class Tuned:
 
 def made_for(chain: Chain) -> dict[str, Fields]:
     """The attack that this defense meets beside those that all meet, if there is one."""
-    last = chain[-2] if len(chain) > 1 and chain[-1] == _MIXING else chain[-1]
-    attack = _MADE_FOR.get(last["kind"], _step("tailored"))
+    listed = [_MADE_FOR[step["kind"]] for step in chain if step["kind"] in _MADE_FOR]
+    attack = listed[-1] if listed else _step("tailored")
     return {"made for it": attack} if attack else {}

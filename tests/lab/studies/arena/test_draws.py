@@ -23,10 +23,11 @@ def test_any_thirty_draws_cover_the_ranges(first):
     settings = [draw(seed) for seed in range(first, first + 30)]
     assert settings == [draw(seed) for seed in range(first, first + 30)]
     assert sum(setting.at_server for setting in settings) == 15
-    for factor, levels in {"data": 6, "partition": 5, "optimizer": 3, "attackers": 5}.items():
+    for factor, levels in {"data": 6, "optimizer": 3, "attackers": 5}.items():
         for side in ("peers", "server"):
             counts = Counter(each.factors[factor] for each in settings if each.side == side)
             assert len(counts) == levels and max(counts.values()) - min(counts.values()) <= 2
+    assert len({each.factors["partition"] for each in settings}) == 5
     assert {each.factors["topology"] for each in settings} == {"server", *draws.TOPOLOGIES}
     assert all(tuple(each.attacks) == FAMILIES[: 7 if each.classes else 4] for each in settings)
     sizes = [size for each in settings for size in each.fields["data"]["partition"]["sizes"]]
@@ -39,7 +40,7 @@ def test_honest_nodes_are_connected_and_attackers_change_none_of_their_links():
         assert len(alone.nodes) >= 6 and nx.is_connected(graph := nx.Graph(list(alone.pairs())))
         assert len(graph) == len(alone.nodes) < len(attacked.nodes)
         honest = attacked.only(alone.nodes)
-        assert all(list(honest.edges(round)) == list(alone.edges(round)) for round in (1, 20, 40))
+        assert all(list(honest.edges(round)) == list(alone.edges(round)) for round in (1, 20, 32))
 
 
 def test_a_rule_that_uses_the_servers_samples_takes_none_from_the_nodes():
