@@ -3,6 +3,7 @@
 import gzip
 import json
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -59,9 +60,19 @@ def _wafl(topology: Topology) -> Iterator[str]:
     rounds = _length(topology)
     entries = len(topology.nodes) * rounds * (1 + topology.describe()["mean_degree"])
     check_limit(entries, MAX_CONTACTS, "entries", "write .csv or .npz, which store intervals")
-    value = {node: int(node) if re.fullmatch("0|[1-9][0-9]{0,14}", node) else node for node in topology.nodes}
+    nodes = topology.nodes
+    values = [int(node) if re.fullmatch("0|[1-9][0-9]{0,14}", node) else node for node in nodes]
+    changes = defaultdict(list)
+    for sender, receiver, first, last in topology.arcs.T.tolist():
+        changes[first].append((sender, receiver))
+        changes[last + 1].append((sender, receiver))
+    receivers: list[set[int]] = [set() for _ in nodes]
+    entry: dict[str, list[int | str]] = {node: [] for node in nodes}
     for round in range(1, rounds + 1):
-        entry = {node: [value[peer] for peer in topology.receivers(node, round)] for node in topology.nodes}
+        for sender, receiver in changes[round]:
+            receivers[sender] ^= {receiver}
+        for sender in {sender for sender, _ in changes.pop(round)}:
+            entry[nodes[sender]] = [values[receiver] for receiver in sorted(receivers[sender])]
         yield ("[" if round == 1 else " ") + json.dumps(entry) + ("]" if round == rounds else ",")
 
 
