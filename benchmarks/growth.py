@@ -26,7 +26,7 @@ TABLES: dict[str, tuple[Jobs, dict[str, int]]] = {
     "defenses": (growth_kinds.defenses, {"senders": 10, "hidden": 128}),
     "attacks": (growth_kinds.attacks, {"senders": 10, "hidden": 128, "samples": 256}),
     "partitions": (growth_kinds.partitions, {"nodes": 100, "samples": 60_000}),
-    "topologies": (growth_kinds.topologies, {"nodes": 50, "rounds": 2500}),
+    "topologies": (growth_kinds.topologies, {"nodes": 50, "rounds": 1000}),
     "files": (growth_kinds.files, {"contacts": 10_000}),
     "sources": (growth_features.sources, {"rows": 10_000}),
     "timelines": (growth_features.timelines, {"contacts": 5_000}),

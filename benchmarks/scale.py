@@ -3,20 +3,17 @@
 python benchmarks/scale.py [nodes] [memory] [rounds] [overhead]
 """
 
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
-import psutil
+from processes import WAFLNET, Command
 
 import waflnet
 from waflnet.core.scenario.text import scenario_yaml
 from waflnet.core.storage import journal
-
-GIB = 2**30
 
 
 def watch(
@@ -24,33 +21,22 @@ def watch(
 ) -> tuple[waflnet.Run, list[float]]:
     """The run, and the PSS of its whole tree in GiB as node 0 passes each of some rounds."""
     (folder / "scenario.yaml").write_text(scenario_yaml(waflnet.Scenario.model_validate(scenario)))
-    command = ["sh", "-c", 'ulimit -Sn 1024 && exec "$@"', "-", sys.executable, "-m", "waflnet", "run"]
+    command = ["sh", "-c", 'ulimit -Sn 1024 && exec "$@"', "-", *WAFLNET, "run"]
     command += [str(folder / "scenario.yaml"), "--out", str(folder / "run"), "--no-report"]
     sizes: list[float] = []
-    with psutil.Popen(command, stdout=subprocess.DEVNULL) as launcher:
+    with Command(command) as launcher:
         offset, round = 0, -1
-        while launcher.poll() is None:
+        while launcher.process.poll() is None:
             for record, end in journal.read(folder / "run/parts/0/journal.msgpack", offset):
                 offset, round = end, record.round
             if len(sizes) < len(at_rounds) and round >= at_rounds[len(sizes)]:
-                sizes.append(tree_pss(launcher) / GIB)
+                sizes.append(launcher.memory() / 1024)
                 if stop:
-                    launcher.terminate()
+                    launcher.process.terminate()
             time.sleep(0.1)
-    if launcher.returncode and not (stop and sizes):
-        sys.exit(f"the run ended with status {launcher.returncode}")
+        if not (stop and sizes):
+            launcher.check()
     return waflnet.load(folder / "run"), sizes
-
-
-def tree_pss(launcher: psutil.Process) -> int:
-    """All stand still meanwhile, since reading hundreds of processes takes longer than a short run."""
-    tree = [launcher, *launcher.children(recursive=True)]
-    for process in tree:
-        process.suspend()
-    total = sum(int(process.memory_full_info().pss) for process in tree)
-    for process in tree:
-        process.resume()
-    return total
 
 
 def nodes() -> None:
@@ -78,7 +64,7 @@ def nodes() -> None:
 
 
 def memory() -> None:
-    for count, per_node in ((100, 600), (500, 120)):
+    for count, per_node in ((100, 600), (1000, 60)):
         scenario = {
             "topology": {"kind": "ring", "nodes": count},
             "rounds": 1000,

@@ -292,6 +292,8 @@ class Topology:
     def without_links(self, pairs: Iterable[tuple[str, str]]) -> Topology:
         """These pairs never meet; their nodes stay."""
         ends = self._positions(node for pair in pairs for node in pair)
+        if not len(ends):
+            return self
         return Topology(
             self._nodes, self._tables.without_pairs(pair_keys(ends[::2], ends[1::2])), self._rounds
         )
