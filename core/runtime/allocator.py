@@ -1,6 +1,7 @@
 """How glibc's allocator treats a participant's freed memory. Other systems keep their own ways."""
 
 import ctypes
+import os
 import platform
 from functools import cache
 
@@ -11,6 +12,8 @@ CROWD = 32
 TRIM_THRESHOLD, MMAP_THRESHOLD, MMAP_MAX, ARENA_MAX = -1, -3, -4, -8
 #: glibc's highest threshold. It takes a larger block fresh from the system each time.
 LARGE = 32 * 2**20
+#: What a participant takes, with some room: for its process, and in copies of its model.
+PROCESS_BYTES, MODEL_COPIES = 16 * 2**20, 24
 
 
 def tune_allocator(plan: Plan) -> None:
@@ -20,6 +23,8 @@ def tune_allocator(plan: Plan) -> None:
     if not _is_crowd(plan) or not plan.step.layers:
         library.mallopt(TRIM_THRESHOLD, 128 * 2**20)
         library.mallopt(MMAP_THRESHOLD, LARGE)
+    elif _fills_half_the_memory(plan):  # each model then goes back at once, and a round takes longer
+        library.mallopt(MMAP_THRESHOLD, 128 * 2**10)
     if _is_crowd(plan) and plan.scenario.training.threads == 1:
         library.mallopt(ARENA_MAX, 1)  # ZeroMQ's thread then uses what the main one has freed
 
@@ -44,3 +49,8 @@ def glibc() -> ctypes.CDLL | None:
 
 def _is_crowd(plan: Plan) -> bool:
     return len(plan.roles) > CROWD
+
+
+def _fills_half_the_memory(plan: Plan) -> bool:
+    needed = len(plan.roles) * (PROCESS_BYTES + MODEL_COPIES * plan.model_bytes)
+    return needed > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property
 from typing import Any
+from weakref import ref
 
 from torch import Tensor
 
@@ -57,7 +58,7 @@ class Participant(ABC):
         if timeline := schedule.timeline:
             self._playback = Playback(self, [*plan.roles], timeline, self.channel, self.clock)
             self._kept["playback"] = self._playback
-        self._measured: tuple[Tensor, dict[str, Any]] | None = None
+        self._measured: tuple[ref[Tensor], dict[str, Any]] | None = None
         #: Whether code may draw from the global generators in a round. waflnet's own is given seeds.
         self.may_draw = not plan.step.layers or bool(plugins_of(plan.scenario))
         self._finite: Tensor | None = None
@@ -121,8 +122,8 @@ class Participant(ABC):
 
     def measure(self) -> dict[str, Any] | None:
         """A model that has not changed is not evaluated again."""
-        if self._measured is None or self._measured[0] is not self.model:
-            self._measured = self.model, self.evaluator(self.model)
+        if self._measured is None or self._measured[0]() is not self.model:
+            self._measured = ref(self.model), self.evaluator(self.model)
         return dict(self._measured[1])
 
     def state(self) -> dict[str, Any]:
