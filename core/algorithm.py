@@ -55,10 +55,8 @@ class Round:
 
     def with_buffers(self, model: Tensor, source: Tensor) -> Tensor:
         """Overwrites a model's buffers, such as BatchNorm's statistics, for which no gradient exists."""
-        slices = self.trainer.layout.slices
-        for name, _ in self.trainer.module.named_buffers():
-            if name in slices:
-                model[slices[name]] = source[slices[name]]
+        for place in self.trainer.layout.buffers:
+            model[place] = source[place]
         return model
 
 

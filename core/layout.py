@@ -40,6 +40,8 @@ class Layout:
                     self._distinct.append(name)
                     self.size += tensor.numel()
                 self.slices[name] = places[id(tensor)]
+        #: Where the vector holds buffers, such as BatchNorm's statistics.
+        self.buffers = [self.slices[name] for name, _ in module.named_buffers() if name in self.slices]
         wide = any(self.template[name].dtype == torch.float64 for name in self.slices)
         self.dtype = torch.float64 if wide else torch.float32
         self.nbytes = sum(tensor.nbytes for tensor in self.template.values())

@@ -30,7 +30,7 @@ class Bulyan(Selection):
         verdicts = [at_most("bulyan: turn", float(turn), picks) for turn in np.argsort(order) + 1]
         chosen, shares = order[:picks], pool.new_zeros(len(pool), dtype=torch.float64)
         aggregate, shares[chosen] = mean_of_ranks(
-            pool[chosen], context.own, picks - 2 * f, around_median=True
+            pool[chosen], context.own, picks - 2 * f, around_median=True, at_server=context.at_server
         )
         context.influence = shares[-len(models) :]
         return verdicts[-len(models) :], aggregate

@@ -37,6 +37,6 @@ class TrimmedMean(Defense):
 def _trimmed(pool: Tensor, f: int, senders: int, context: Context) -> Tensor:
     from waflnet.defense.common.ranks import mean_of_ranks
 
-    mean, shares = mean_of_ranks(pool, context.own, len(pool) - 2 * f)
+    mean, shares = mean_of_ranks(pool, context.own, len(pool) - 2 * f, at_server=context.at_server)
     context.influence = shares[-senders:]
     return mean

@@ -3,7 +3,8 @@
 A mean is summed in float64 and in a fixed order, so its bits do not depend on the processor.
 """
 
-from functools import lru_cache
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
@@ -14,20 +15,28 @@ from waflnet.core.data.store import Array
 from waflnet.defense.common.geometry import LARGEST
 
 TILE = 256
+#: A thread pays from this many values on.
+FOR_A_THREAD, MOST_THREADS = 2**19, 8
 
 
 def mean_of_ranks(
-    models: Tensor, own: Tensor, count: int, around_median: bool = False
+    models: Tensor, own: Tensor, count: int, around_median: bool = False, at_server: bool = False
 ) -> tuple[Tensor, Tensor]:
     """The mean of each column's `count` middle values, or those nearest its median, and each row's share.
 
     A row's share is its weight in each column, averaged with its squared distance from `own` there.
+    Clients wait for a server, so it shares large work among threads, whose number follows from the size.
     """
     rows = models.clamp(-LARGEST, LARGEST) if models.dtype == torch.float64 else models.float()
     values, origin = (np.ascontiguousarray(t.numpy(force=True)) for t in (rows, own.to(rows.dtype)))
-    mean, parts = np.empty_like(origin), np.zeros((2, len(values)))
-    _tiles(values, origin, _network(len(values)), count, around_median, mean, parts)
-    counted, whole = torch.from_numpy(parts).to(models.device)
+    threads = min(MOST_THREADS, 1 << (values.size // (2 * FOR_A_THREAD)).bit_length()) if at_server else 1
+    mean, parts = np.empty_like(origin), np.zeros((threads, 2, len(values)))
+    sort = partial(_tiles, values, origin, _network(len(values)), count, around_median, mean, parts)
+    with ThreadPoolExecutor(threads) as pool:
+        others = pool.map(sort, range(1, threads))
+        sort(0)
+        list(others)
+    counted, whole = torch.from_numpy(parts.sum(0)).to(models.device)
     return torch.from_numpy(mean).to(models), (counted / whole).nan_to_num_(1 / len(values))
 
 
@@ -48,13 +57,21 @@ def _network(rows: int) -> Array:
 
 @njit(cache=True, nogil=True, error_model="numpy")  # type: ignore[untyped-decorator]
 def _tiles(
-    values: Array, origin: Array, network: Array, count: int, around_median: bool, mean: Array, parts: Array
+    values: Array,
+    origin: Array,
+    network: Array,
+    count: int,
+    around_median: bool,
+    mean: Array,
+    parts: Array,
+    thread: int,
 ) -> None:
     rows, first = len(values), (len(values) - count) // 2
     tile = np.zeros((rows, TILE + 16), values.dtype)  # rows of a power of two would evict each other
     total, own, weight, used = np.zeros(TILE), np.zeros(TILE), np.zeros(TILE), np.zeros(TILE, np.int32)
     low, high, infinity = tile[first], tile[first + count - 1], values.dtype.type(np.inf)
-    for start in range(0, len(origin), TILE):
+    sums, span = np.zeros((2, rows)), -(-len(origin) // (TILE * len(parts))) * TILE
+    for start in range(thread * span, min(len(origin), (thread + 1) * span), TILE):
         width = min(TILE, len(origin) - start)
         for i in range(rows):
             given, row = values[i, start:], tile[i]
@@ -81,8 +98,10 @@ def _tiles(
             target[c], own[c], weight[c] = total[c] / count, source[c], 1 / used[c]
         for i in range(rows):
             counted, whole = _squares(values[i, start : start + width], own, low, high, weight)
-            parts[0, i] += counted
-            parts[1, i] += whole
+            sums[0, i] += counted
+            sums[1, i] += whole
+    for i in range(rows):
+        parts[thread, 0, i], parts[thread, 1, i] = sums[0, i], sums[1, i]
 
 
 @njit(fastmath={"reassoc", "contract"})  # type: ignore[untyped-decorator]

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from waflnet.core.algorithm import Algorithm, Decay, LocalTraining, Round, require_plain_sgd
 from waflnet.core.errors import InputError
-from waflnet.core.layout import is_finite
 from waflnet.core.scenario import Scenario
 from waflnet.topology import Topology
 
@@ -28,15 +27,17 @@ class DistributedSGD(Algorithm):
             raise InputError("dsgd takes one step in each round: leave out training.epochs and local_steps")
 
     def train(self, model: Tensor, local: LocalTraining, round: Round) -> Tensor:
-        if not is_finite(self.average):  # it has diverged, and starts again from the global model
-            self.average = torch.zeros(())
+        from waflnet.core.training.momentum import momentum_step
+
         stepped, lr = local(model, steps=1), round.trainer.lr
         if not lr:  # a schedule may start or end at zero
             return stepped
-        self.average = (
-            (model - stepped).mul_((1 - self.momentum) / lr).add_(self.average, alpha=self.momentum)
-        )
-        return round.with_buffers(model.sub(self.average, alpha=lr), stepped)
+        if self.average.shape != model.shape:
+            self.average = torch.zeros_like(model)
+        sent, is_finite = momentum_step(model, stepped, self.average, self.momentum, lr)
+        if not is_finite:  # it has diverged, and starts again from the global model
+            self.average = torch.zeros(())
+        return round.with_buffers(sent, stepped)
 
     def state_dict(self) -> dict[str, Any]:
         return {"average": self.average}

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from waflnet.defense.common import ranks
 from waflnet.defense.common.ranks import mean_of_ranks
 
 
@@ -29,3 +30,12 @@ def test_any_size_and_ties_give_what_a_sort_gives(around_median):
 def test_values_that_are_not_finite_are_trimmed():
     models = torch.tensor([[torch.nan, 1], [1, -torch.inf], [2, 2], [3, torch.inf], [4, 3]])
     assert mean_of_ranks(models, torch.zeros(2), 3)[0].tolist() == [3, 2]
+
+
+@pytest.mark.parametrize("columns", [1, 257, 3000])
+def test_a_servers_threads_change_no_bit(columns, monkeypatch):
+    monkeypatch.setattr(ranks, "FOR_A_THREAD", 1)
+    own, *models = torch.randn(8, columns, generator=torch.Generator().manual_seed(0))
+    alone, shared = (mean_of_ranks(torch.stack(models), own, 3, at_server=each) for each in (False, True))
+    assert torch.equal(alone[0], shared[0])
+    torch.testing.assert_close(alone[1], shared[1], rtol=1e-12, atol=0)

@@ -61,6 +61,8 @@ def _load_kinds(plan: Plan) -> None:
                 kinds.checked(spec)
         if spec.kind in ("median", "trimmed-mean", "bulyan"):
             import_module("waflnet.defense.common.ranks").mean_of_ranks(torch.ones(1, 1), torch.ones(1), 1)
+        if spec.kind == "dsgd":
+            import_module("waflnet.core.training.momentum").momentum_step(*torch.ones(3, 2), 0.5, 1)
         if spec.kind == "flame":
             import_module("scipy.cluster.hierarchy")
     if plan.scenario.privacy:
