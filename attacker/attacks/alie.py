@@ -5,7 +5,7 @@ from typing import Literal
 
 from torch import Tensor
 
-from waflnet.attacker.attacks.honest import honest_updates, pool_size
+from waflnet.attacker.attacks.honest import deviation, honest_updates, pool_size
 from waflnet.attacker.base import Attack, View
 
 
@@ -26,7 +26,7 @@ class ALittleIsEnough(Attack):
     def craft(self, view: View) -> Tensor:
         updates = honest_updates(view)
         z = _largest_z(pool_size(view), view.attackers) if self.z == "auto" else self.z
-        return view.victim + updates.mean(0) + z * updates.std(0)
+        return view.victim + updates.mean(0) + z * deviation(updates)
 
 
 def _largest_z(n: int, f: int) -> float:

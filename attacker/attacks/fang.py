@@ -6,7 +6,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from waflnet.attacker.attacks.honest import honest_updates
+from waflnet.attacker.attacks.honest import deviation, honest_updates
 from waflnet.attacker.base import Attack, View
 from waflnet.defense.common.geometry import krum_scores, lengths, products, squared_distances
 
@@ -45,7 +45,7 @@ class Fang(Attack):
             )
         if partial:
             apart = 3 + torch.from_numpy(view.rng.random(len(sign))).to(sign)
-            return view.victim + updates.mean(0) - apart * updates.std(0) * sign
+            return view.victim + updates.mean(0) - apart * deviation(updates) * sign
         zero = view.victim if self.of == "update" else torch.zeros_like(sign)
         extreme = torch.where(sign > 0, updates.amin(0), updates.amax(0)) + (view.victim - zero)
         outward = (extreme > 0) != (sign > 0)

@@ -1,5 +1,6 @@
 """What honest senders do, as far as an attacker can tell. An update is a model minus the victim's."""
 
+import torch
 from torch import Tensor
 
 from waflnet.attacker.base import View
@@ -64,6 +65,13 @@ def honest_updates(view: View, at_least: int = 2) -> Tensor:
     while len(models) < at_least:
         models.append(trained(view))
     return stacked(models).sub_(view.victim)
+
+
+def deviation(updates: Tensor) -> Tensor:
+    """`updates.std(0)`, which torch computes one coordinate at a time. Like torch, it sums in float64."""
+    blocks = (block.double() for block in updates.split(2**16 // len(updates) + 1, dim=1))
+    squares = torch.cat([(block - block.mean(0)).square_().sum(0) for block in blocks])
+    return squares.div_(len(updates) - 1).sqrt_().to(updates.dtype)
 
 
 def pool_size(view: View) -> int:

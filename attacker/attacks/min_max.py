@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from waflnet.attacker.attacks.honest import honest_updates
+from waflnet.attacker.attacks.honest import deviation, honest_updates
 from waflnet.attacker.base import Attack, View
 from waflnet.defense.common.geometry import lengths, products, squared_distances
 
@@ -14,7 +14,7 @@ Direction = Literal["std", "mean", "sign"]
 
 def perturbation(updates: Tensor, direction: Direction) -> Tensor | None:
     """The paper's p, at length 1 and in float64. None if it is zero."""
-    push = -updates.std(0) if direction == "std" else updates.mean(0)
+    push = -deviation(updates) if direction == "std" else updates.mean(0)
     push = (push.sign() if direction == "sign" else push).to(torch.float64, copy=True)
     return push.div_(length) if (length := push.norm()) > 0 else None
 

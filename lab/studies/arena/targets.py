@@ -47,6 +47,8 @@ def _on_draws(rule: str, side: Standings) -> Iterator[Row]:
             f"Worse in {sum(gap > 1 for gap in gaps)} of {settings}; the largest gap is {text(max(gaps))}",
             max(gaps) <= 1,
         )
+    else:
+        yield "It does better than the published rules", "-", None
     free = [outcome.results[rule][ATTACK_FREE] for outcome in side.outcomes]
     costs = {"": [each.damage for each in free]}
     if side.side == "peers":
