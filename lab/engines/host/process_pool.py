@@ -21,6 +21,7 @@ from waflnet.core.scenario.specs import plugins_of
 from waflnet.core.transport.network import Network, on_one_host
 from waflnet.engines.host.channel import START, Fields
 from waflnet.engines.host.child import Launch, serve
+from waflnet.engines.host.fork import Fork
 from waflnet.engines.host.preload import preload
 
 #: Before Python 3.13, Windows waits on at most 63 pipes at once.
@@ -131,7 +132,8 @@ def _is_reusable(plan: Plan) -> bool:
 def _new_child(launch: Launch, id: str) -> tuple[Any, Any]:
     context: Any = multiprocessing.get_context(START)
     ours, theirs = context.Pipe()
-    process = context.Process(target=serve, args=([(launch, id)], theirs, os.getpid()), name=id)
+    kind = Fork if START == "fork" else context.Process
+    process = kind(target=serve, args=([(launch, id)], theirs, os.getpid()), name=id)
     process.start()
     theirs.close()
     return ours, process
