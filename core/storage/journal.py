@@ -43,7 +43,7 @@ class Record:
     waited: float = 0.0
     trained: float = 0.0
     evaluated: float = 0.0
-    #: Seconds of processor time: in all, with the threads that encrypt; and of the thread that trains.
+    #: Seconds of processor time: in all, with ZeroMQ's threads; and of the thread that trains.
     cpu: float = 0.0
     cpu_trained: float = 0.0
     sent: int = 0

@@ -8,6 +8,7 @@ import os
 import secrets
 import shutil
 import socket
+import stat
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -19,6 +20,8 @@ import zmq
 
 PREFIX = "waflnet-ipc-"
 PASSWORD = 16
+#: Room for a whole frame. Linux gives 208 KiB and macOS 8, and each refill wakes a thread at both ends.
+SEND_BUFFER = 2**19
 
 
 class Ipc:
@@ -27,6 +30,7 @@ class Ipc:
     def __init__(self, folder: Path, own: int) -> None:
         self._folder, self._own = folder, own
         self._passwords = (folder / f"{own}.passwords").read_bytes()
+        self._has_connected = False
 
     def listen(self, pull: "zmq.Socket[bytes]") -> str:
         pull.plain_server = True
@@ -36,7 +40,20 @@ class Ipc:
     def connect(self, push: "zmq.Socket[bytes]", peer: int) -> bool:
         push.plain_username, push.plain_password = b"%d" % self._own, self._password(peer)
         push.connect(f"ipc://{self.place(peer)}")
+        self._has_connected = True
         return True
+
+    def widen_buffers(self) -> None:
+        """Of new connections. ZeroMQ applies its option SNDBUF to TCP alone, and hides its descriptors."""
+        if not self._has_connected:
+            return
+        self._has_connected = False
+        for descriptor in (int(path.name) for path in [*Path("/dev/fd").glob("*")]):
+            with suppress(OSError):
+                if stat.S_ISSOCK(os.fstat(descriptor).st_mode):
+                    with socket.fromfd(descriptor, socket.AF_UNIX, socket.SOCK_STREAM) as end:
+                        if str(end.getpeername()).startswith(str(self._folder)):
+                            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SEND_BUFFER)
 
     def identify(self, credentials: list[bytes]) -> int | None:
         name, password = credentials

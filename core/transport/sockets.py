@@ -91,6 +91,10 @@ class Sockets:
                     else:
                         yield self._next_frame()
 
+    def widen_buffers(self) -> None:
+        if isinstance(self._medium, Ipc):
+            self._medium.widen_buffers()
+
     def cut_floods(self, contacts: int) -> int:
         allowance = 2 * contacts * self._limit
         if isinstance(self._guard, FloodGuard):

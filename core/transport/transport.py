@@ -156,7 +156,7 @@ class Transport:
                     self._waiting.remove(id)
         if time.monotonic() - self._ticked >= self._tick * 0.9:
             self._ticks, self._ticked = self._ticks + 1, time.monotonic()
-            self._check_liveness()
+            self._on_tick()
 
     def _handle(self, id: str, peer: Peer, message: Message) -> None:
         round, now = message.round, self._inbox.round
@@ -185,8 +185,9 @@ class Transport:
                 self._send_control(id, "ack", round)
         self._owed.clear()
 
-    def _check_liveness(self) -> None:
+    def _on_tick(self) -> None:
         self._acknowledge()
+        self._sockets.widen_buffers()
         if self._ticks % TICKS_PER_PING == 0:
             self._heartbeat()
         if count := self._sockets.cut_floods(len(self._peers)):
