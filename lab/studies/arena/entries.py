@@ -51,7 +51,7 @@ def _parsed(fields: Fields) -> Scenario:
 
 
 def _name(chain: Chain, taken: list[str]) -> str:
-    name = name_of([step | {"kind": loader.label(step["kind"])} for step in chain])
+    name = name_of(chain)
     while name in taken:
         name += " (yours)"
     return name

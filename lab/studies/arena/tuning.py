@@ -6,6 +6,7 @@ from pathlib import Path
 from statistics import fmean
 
 from waflnet.core.files import write_text
+from waflnet.core.plugins import loader
 from waflnet.studies.arena.attacks import with_moles
 from waflnet.studies.arena.damage import ATTACK_FREE, NONE, Lineup, Outcome
 from waflnet.studies.arena.draws import Setting
@@ -27,7 +28,7 @@ def lineup(setting: Setting) -> Lineup:
 
 
 def name_of(chain: Chain) -> str:
-    return " + ".join(map(label_of, chain))
+    return " + ".join(label_of(step | {"kind": loader.label(step["kind"])}) for step in chain)
 
 
 def choose(outcomes: Sequence[Outcome], file: Path) -> list[Table]:
