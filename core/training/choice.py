@@ -11,14 +11,14 @@ from waflnet.core.tasks import Task
 from waflnet.core.training.optimizers import optimizer_options
 from waflnet.core.training.settings import Hyperparameters, StepChoice, sparse_below
 from waflnet.core.training.structure import linear_stack, weight_and_bias
-from waflnet.core.training.swaps import has_convolutions
+from waflnet.core.training.swaps import gains_by_rewriting
 
 
 def choose_step(
     module: nn.Module, training: Training, samples: Samples, task: Task | None = None
 ) -> StepChoice:
     choice = _for_layers(module, training, samples, task)
-    choice.convolutions = training.step != "autograd" and has_convolutions(module)
+    choice.convolutions = training.step != "autograd" and gains_by_rewriting(module)
     return choice
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 from torch import nn
@@ -25,12 +26,19 @@ def find_swaps(module: nn.Module, choice: StepChoice) -> Swaps:
 
         swaps = {part: partial(outside, swap) for part, swap in swaps.items()}
         # Where a model must run as written, its blocks may still qualify.
-        swaps |= {part: partial(forward, part) for part in module.modules() if has_convolutions(part)}
+        swaps |= {part: partial(forward, part) for part in module.modules() if gains_by_rewriting(part)}
     return swaps
 
 
-def has_convolutions(module: nn.Module) -> bool:
-    return any(isinstance(part, nn.Conv2d) for child in module.children() for part in child.modules())
+def gains_by_rewriting(module: nn.Module) -> bool:
+    """Watching a model's calls takes time too. It pays with a wide convolution, or pooling and no norm."""
+    parts = list(module.modules())
+    if not (layers := [part for part in parts[1:] if isinstance(part, nn.Conv2d)]):
+        return False
+    methods = (each for part in parts for kind in type(part).__mro__[:-2] for each in vars(kind).values())
+    pools = any("max_pool2d" in each.__code__.co_names for each in methods if isinstance(each, FunctionType))
+    norms = any(isinstance(part, nn.BatchNorm2d | nn.GroupNorm) for part in parts)
+    return (pools and not norms) or any(min(layer.in_channels, layer.out_channels) >= 16 for layer in layers)
 
 
 @contextmanager

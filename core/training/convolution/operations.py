@@ -6,7 +6,6 @@ Each gives None where torch's own function is to run, which also does all the co
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -14,11 +13,10 @@ from torch.nn import functional as F
 from waflnet.core.training.convolution import winograd
 from waflnet.core.training.convolution.geometry import Pair, Pool, geometry, pooling
 from waflnet.core.training.convolution.layout import LAST, mark
-from waflnet.core.training.convolution.norms import Normalization, statistics
 from waflnet.core.training.convolution.pooled import MaxPooling, PooledConvolution
 
-#: With fewer channels or pixels, torch's own operation is as fast.
-FEWEST_CHANNELS = FEWEST_PIXELS = 16
+#: With fewer channels, but for those of a picture, torch is faster with the channels first.
+FEWEST_CHANNELS = 16
 
 
 def is_image(x: Any) -> bool:
@@ -72,52 +70,6 @@ def pool_options(
     """The `Pool` that these arguments of `max_pool2d` describe, if the kernels are made for it."""
     pairs = _pair(kernel_size), _pair(kernel_size if stride in (None, (), []) else stride), _pair(padding)
     return all(pairs) and _pair(dilation) == (1, 1) and not ceil_mode and pairs
-
-
-def batch_norm(
-    x: Tensor,
-    means: Any,
-    variances: Any,
-    *,
-    weight: Any,
-    bias: Any,
-    training: bool,
-    momentum: float,
-    eps: float,
-) -> Tensor | None:
-    running = [each for each in (means, variances) if each is not None and not each.requires_grad]
-    if not (_can_normalize(x, eps, weight, bias, means, variances) and (len(running) == 2 or training)):
-        return None
-    if training:
-        mean, variance = statistics(x, None)
-        count = x.numel() // x.shape[1]
-        for kept, value in ((means, mean), (variances, variance * count / (count - 1))):
-            if kept is not None:
-                kept.detach().numpy()[:] = momentum * value + (1 - momentum) * kept.detach().numpy()
-    else:
-        mean, variance = (each.numpy().astype(np.float64) for each in running)
-
-    def plain(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
-        mean, variance = (None, None) if training else (means, variances)
-        return F.batch_norm(x, mean, variance, weight, bias, training, eps=eps)
-
-    return mark(Normalization.apply(x, weight, bias, (mean, variance + eps), None, training, plain), x)
-
-
-def group_norm(x: Tensor, groups: int, *, weight: Any, bias: Any, eps: float) -> Tensor | None:
-    if not (_can_normalize(x, eps, weight, bias) and groups > 0 and x.shape[1] % groups == 0):
-        return None
-
-    def plain(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
-        return F.group_norm(x.contiguous(), groups, weight, bias, eps)
-
-    mean, variance = statistics(x, groups)
-    return mark(Normalization.apply(x, weight, bias, (mean, variance + eps), groups, True, plain), x)
-
-
-def _can_normalize(x: Tensor, eps: float, *each_channel: Any) -> bool:
-    fit = all(each is None or (_is_usual(each) and each.shape == x.shape[1:2]) for each in each_channel)
-    return fit and eps > 0 and _alone() and x.shape[2:].numel() >= FEWEST_PIXELS
 
 
 def _of_small_image(x: Tensor, weight: Tensor, bias: Tensor | None, stride: Pair, padding: Pair) -> Tensor:

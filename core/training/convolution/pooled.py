@@ -47,9 +47,9 @@ class PooledConvolution(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight, _), (g, plain, chosen), needed = ctx.saved_tensors, ctx.rest, ctx.needs_input_grad
+        (x, weight, bias), (g, plain, chosen), needed = ctx.saved_tensors, ctx.rest, ctx.needs_input_grad
         if not is_plain_gradient(gradient):
-            return by_autograd(plain, ctx.saved_tensors, needed, gradient)
+            return by_autograd(plain, (x, weight, bias), needed, gradient)
         count, inputs, height, width = x.shape
         of_x = new_image(count * needed[0], inputs, height, width)
         of_weight, of_bias = weight.new_empty(weight.shape), weight.new_empty(weight.shape[0])
@@ -78,7 +78,7 @@ class MaxPooling(torch.autograd.Function):
         if not is_plain_gradient(gradient):
             return by_autograd(plain, [x], ctx.needs_input_grad, gradient)
         kernels.unpool(pixels(gradient), chosen, pixels(of_x := new_image(*x.shape)))
-        return of_x, None, None, None
+        return of_x.contiguous() if x.is_contiguous() else of_x, None, None, None
 
 
 def _outputs(count: int, channels: int, pooling: Pooling) -> tuple[Tensor, Array, Array]:

@@ -18,11 +18,7 @@ from waflnet.core.training.convolution import operations
 from waflnet.core.training.convolution.layout import LAST, is_marked, mark, restore, unmark
 from waflnet.core.training.convolution.proof import is_transparent
 
-STAND_INS: dict[Any, Callable[..., Tensor | None]] = {
-    F.conv2d: operations.convolution,
-    F.batch_norm: operations.batch_norm,
-    F.group_norm: operations.group_norm,
-}
+NORMS = {F.batch_norm, F.group_norm}
 RELUS = {F.relu, torch.relu, torch.relu_, Tensor.relu, Tensor.relu_}
 POOLS = {F.max_pool2d, torch.max_pool2d}
 #: They never fall, and have no gradient where they are flat, so they commute with a channel's maximum.
@@ -32,17 +28,7 @@ RISING = {
 }
 #: They give the same values and draw the same random numbers in any layout, and answer in their input's.
 BLIND = {
-    *(
-        F.batch_norm,
-        *POOLS,
-        *RISING,
-        F.gelu,
-        F.silu,
-        F.hardswish,
-        F.mish,
-        F.avg_pool2d,
-        F.adaptive_avg_pool2d,
-    ),
+    *(*NORMS, *POOLS, *RISING, F.gelu, F.silu, F.hardswish, F.mish, F.avg_pool2d, F.adaptive_avg_pool2d),
     *(torch.add, Tensor.add, Tensor.add_, Tensor.__add__, Tensor.__iadd__),
 }
 QUERIES = {Tensor.size, Tensor.dim, Tensor.__len__, Tensor.shape.__get__, Tensor.ndim.__get__}  # type: ignore[attr-defined]
@@ -103,7 +89,7 @@ class Rewriting(TorchFunctionMode):
             args, options = _tensors(args, _value), _tensors(options, _value)
         if func in QUERIES:
             return func(*args, **options)
-        if func in STAND_INS and args and operations.is_image(args[0]):
+        if (func is F.conv2d or func in NORMS) and args and operations.is_image(args[0]):
             self._input, self._pooled = args[0], False
             return self._defer(func, args, options)
         return _run(func, args, options)
@@ -159,13 +145,14 @@ def _pool_first(x: Tensor, first: Call, pool: Call, others: list[Call]) -> Tenso
     for call in others:
         if call.function is not Tensor.contiguous:
             pooled = _run(call.function, (pooled, *call.args), call.options)
+        # For some shapes the two layouts are one, and then the call changes nothing.
         elif not (pooled.is_contiguous() and pooled.is_contiguous(memory_format=LAST)):
             unmark(pooled := pooled.contiguous(memory_format=LAST))
     return pooled
 
 
 def _run(func: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    known = (func in STAND_INS or func in POOLS) and args and operations.is_image(args[0])
+    known = (func is F.conv2d or func in POOLS) and args and operations.is_image(args[0])
     if known and (out := _stand_in(func, args, options)) is not None:
         return out
     if func in BLIND and args and is_marked(args[0]) and "out" not in options:
@@ -179,8 +166,8 @@ def _run(func: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
 
 
 def _stand_in(func: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Tensor | None:
-    if func in STAND_INS:
-        return STAND_INS[func](*args, **options)
+    if func is F.conv2d:
+        return operations.convolution(*args, **options)
     window = operations.pool_options(*args[1:], **options)
     return operations.max_pool(args[0], window, False) if window else None
 

@@ -3,6 +3,7 @@
 import copy
 import random
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
@@ -15,12 +16,12 @@ from waflnet.core.data.store import Samples
 from waflnet.core.models import CNN
 from waflnet.core.scenario import Training
 from waflnet.core.tasks import Classification
-from waflnet.core.training.convolution import winograd
+from waflnet.core.training.convolution import rewriting, winograd
 from waflnet.core.training.convolution.pooled import PooledConvolution
 from waflnet.core.training.convolution.proof import is_transparent
 from waflnet.core.training.settings import StepChoice
 from waflnet.core.training.step import one_thread
-from waflnet.core.training.swaps import find_swaps, swapped
+from waflnet.core.training.swaps import find_swaps, gains_by_rewriting, swapped
 from waflnet.core.training.trainer import Trainer
 
 
@@ -40,7 +41,9 @@ def calls(monkeypatch):
 
 
 def faster(module):
-    return swapped(find_swaps(module, StepChoice(convolutions=True, sparse=True)))
+    """Also for a model that would gain nothing."""
+    swaps = find_swaps(module, StepChoice(convolutions=True, sparse=True))
+    return swapped(swaps | {module: partial(rewriting.forward, module)})
 
 
 def usual(module, x):
@@ -93,7 +96,12 @@ def random_layers(draw, channels):
         + [{"padding": 1, "padding_mode": "reflect"}, {"groups": np.gcd(out, channels).item()}]
     )
     layers = [nn.Conv2d(channels, out, pair(1, 2, 3, 3, 5, 5), bias=draw.random() < 0.8, **shape)]
-    layers += draw.choice([[]] * 6 + [[nn.BatchNorm2d(out)], [nn.GroupNorm(1, out)], [Residual(out)]])
+    affine, kept = draw.random() < 0.8, draw.random() < 0.8
+    norm = nn.BatchNorm2d(out, momentum=draw.choice([0.1, None]), affine=affine, track_running_stats=kept)
+    grouped = nn.GroupNorm(draw.choice([1, np.gcd(out, 4).item()]), out, affine=affine)
+    for values in (*norm.parameters(), *grouped.parameters(), *[*norm.buffers()][:2]):
+        nn.init.uniform_(values, 0.2 if values is norm.running_var else -1, 1.5)
+    layers += draw.choice([[]] * 5 + [[norm], [norm], [grouped], [Residual(out)]])
     acts = [nn.ReLU(), nn.ReLU(inplace=True), nn.ReLU(), nn.LeakyReLU(0.1), nn.LeakyReLU(-0.5), nn.Tanh()]
     acts += [nn.GELU(), nn.ELU(), nn.ReLU6(), nn.Hardtanh(-0.2, 0.3), nn.Sigmoid(), nn.Identity()]
     pools = [nn.MaxPool2d(2)] * 5 + [nn.MaxPool2d(3, 2, 1), nn.MaxPool2d(pair(1, 2, 3), pair(1, 2, 3))]
@@ -357,6 +365,14 @@ def test_a_resnet_whose_images_get_smaller_than_its_kernels():
     module = nn.Sequential(nn.Conv2d(3, 16, 3), *down(16), *down(32), *down(64))
     assert is_transparent(module)
     agree(module, torch.randn(16, 3, 10, 10), tolerance=1e-3)
+
+
+def test_models_that_would_gain_nothing_are_left_alone():
+    narrow, pool = nn.Conv2d(3, 6, 5), nn.MaxPool2d(2)
+    for layers in ([nn.Linear(3, 3), pool], [narrow, nn.AvgPool2d(2)], [narrow, nn.BatchNorm2d(6), pool]):
+        assert not gains_by_rewriting(nn.Sequential(*layers))
+    for module in (nn.Sequential(narrow, pool), net(tutorial), nn.Sequential(nn.Conv2d(16, 16, 3))):
+        assert gains_by_rewriting(module)
 
 
 class OwnLoop(Classification):
