@@ -34,7 +34,7 @@ def main() -> None:
             chosen = choose_step(module, training, samples)
             stacks = [chosen.model_copy(update={"sparse": sparse}) for sparse in (False, True)]
             cells = []
-            for choice in (StepChoice(), StepChoice(fused=chosen.fused), *stacks):
+            for choice in (StepChoice(), StepChoice(fused=chosen.fused, sparse=True), *stacks):
                 trainer = Trainer(module, training, choice)
                 start, times = trainer.vector(), []
                 for _ in range(4):

@@ -1,10 +1,8 @@
 """How glibc's allocator treats a participant's freed memory. Other systems keep their own ways."""
 
-import ctypes
 import os
-import platform
-from functools import cache
 
+from waflnet.core.libc import glibc, release_freed_memory
 from waflnet.core.runtime.plan import Plan
 
 #: With more participants than this, their memory counts for more than the time that page faults take.
@@ -38,13 +36,8 @@ def keep_large_models(plan: Plan, size: int) -> None:
 
 def release_memory(plan: Plan) -> None:
     """After an evaluation or a checkpoint, which take more than the rounds between them."""
-    if _is_crowd(plan) and (library := glibc()):
-        library.malloc_trim(0)
-
-
-@cache
-def glibc() -> ctypes.CDLL | None:
-    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+    if _is_crowd(plan):
+        release_freed_memory()
 
 
 def _is_crowd(plan: Plan) -> bool:

@@ -10,7 +10,7 @@ from waflnet.core.scenario import Training
 from waflnet.core.tasks import Task
 from waflnet.core.training.optimizers import optimizer_options
 from waflnet.core.training.settings import Hyperparameters, StepChoice, sparse_below
-from waflnet.core.training.structure import linear_stack, weight_and_bias
+from waflnet.core.training.structure import find_stack, weight_and_bias
 from waflnet.core.training.swaps import gains_by_rewriting
 
 
@@ -28,12 +28,15 @@ def _for_layers(module: nn.Module, training: Training, samples: Samples, task: T
         return StepChoice()
     own_loop = task is not None and task.overrides("train")  # it gets a real `torch.optim.Optimizer`
     fused = None if own_loop else _fused(training)
-    layers = fused and _suits_a_stack(training, samples, task) and linear_stack(module, samples.shape)
-    if not layers:
+    stack = fused and _suits_a_stack(training, samples, task) and find_stack(module, samples.shape)
+    if not stack:
         return StepChoice(fused=fused, sparse=True)
+    layers, activations = stack[0], stack[1] if any(kind != "ReLU" for kind, _ in stack[1]) else []
     density = np.mean(samples[:: max(1, len(samples) // 256)].x != 0)
     width = len(module.get_parameter(weight_and_bias(layers[0])[0]))
-    return StepChoice(fused=fused, layers=layers, sparse=bool(density < sparse_below(width)))
+    return StepChoice(
+        fused=fused, layers=layers, activations=activations, sparse=bool(density < sparse_below(width))
+    )
 
 
 def _suits_a_stack(training: Training, samples: Samples, task: Task | None) -> bool:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from waflnet.core.files import cache_folder
 from waflnet.core.layout import Layout, State
-from waflnet.core.training.turns import release_freed_memory
+from waflnet.core.libc import release_freed_memory
 
 #: The frozen weights that a host's participants may hold as copies of their own while they start.
 STARTING_BYTES = 2**29

@@ -27,11 +27,17 @@ class Hyperparameters(BaseModel, extra="forbid"):
     eps: PositiveFloat = 1e-8
 
 
+#: A layer of `torch.nn` without weights, and its option if it has one.
+Activation = tuple[Literal["ReLU", "LeakyReLU", "ELU", "GELU", "SiLU", "Tanh", "Sigmoid"], float | str | None]
+
+
 class StepChoice(BaseModel):
     #: None leaves the update to `torch.optim`. Format 1 calls it `rule`.
     fused: Hyperparameters | None = Field(default=None, validation_alias=AliasChoices("fused", "rule"))
     #: The Linear layers for the accelerated step, or none for autograd.
     layers: list[str] = []
+    #: Those between the layers, unless all are ReLU.
+    activations: list[Activation] = []
     #: The accelerated step's first layer skips zeros. Under autograd, any large Linear layer may.
     sparse: bool = False
     #: Convolutions, and the pooling that follows them, run by equal, faster operations.

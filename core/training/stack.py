@@ -1,4 +1,4 @@
-"""The accelerated step, for stacks of Linear and ReLU layers: autograd's mathematics, written out.
+"""The accelerated step, for stacks of Linear layers and activations: autograd's mathematics, written out.
 
 Dense products go to NumPy's BLAS. Where most inputs are zero, the first layer skips them.
 """
@@ -55,6 +55,13 @@ class StackStep:
         self._theta, self._gradient = blank(self._size), blank(self._size)
         self._layers, self._gradients = self._views(self._theta), self._views(self._gradient)
         self._loss_gradient = LossGradient(task, self._classes)
+        #: By the layer before it, each activation that is left to torch, and what it gave last.
+        self._activations = {
+            index: getattr(nn, kind)(*[] if option is None else [option])
+            for index, (kind, option) in enumerate(choice.activations)
+            if kind != "ReLU"
+        }
+        self._activated: dict[int, Any] = {}
         self._steps = self.updates = 0
         self._outputs: list[Array] = []
         self._errors: list[Array] = []
@@ -136,7 +143,13 @@ class StackStep:
                 sparse.forward(x, self._marks, layer.weight, sparse.NO_BIAS, outputs[1], sparse.NO_TILE)
             else:
                 np.dot(outputs[index], layer.weight, out=outputs[index + 1])
-            kernels.activate(outputs[index + 1], layer.bias, layer is not self._layers[-1])
+            other = self._activations.get(index)
+            kernels.activate(outputs[index + 1], layer.bias, not other and layer is not self._layers[-1])
+            if other:
+                units = outputs[index + 1][:, : self._places[index][0]]
+                with torch.enable_grad():
+                    self._activated[index] = other(torch.from_numpy(units.copy()).requires_grad_())
+                units[:] = self._activated[index].detach().numpy()
         return outputs
 
     def _backward(self, outputs: list[Array], y: Array) -> Array:
@@ -151,7 +164,13 @@ class StackStep:
         for index in range(len(errors) - 1, 0, -1):
             np.dot(outputs[index].T, errors[index], out=gradients[index].weight)
             np.dot(errors[index], self._layers[index].weight.T, out=errors[index - 1])
-            kernels.relu_gradient(outputs[index], errors[index - 1], gradients[index - 1].bias)
+            if index - 1 in self._activated:  # torch's own backward step, without its engine
+                units = errors[index - 1][:, : self._places[index - 1][0]]
+                with torch.no_grad():
+                    units[:] = self._activated.pop(index - 1).grad_fn(torch.from_numpy(units)).numpy()
+                kernels.sum_columns(errors[index - 1], gradients[index - 1].bias)
+            else:
+                kernels.relu_gradient(outputs[index], errors[index - 1], gradients[index - 1].bias)
         return errors[0]
 
     def _views(self, buffer: Array) -> list[Layer]:

@@ -1,8 +1,6 @@
 """Participants with a large model take turns on a host's cores, so that few hold activations at once."""
 
-import ctypes
 import os
-import platform
 import socket
 import sys
 import time
@@ -13,6 +11,7 @@ from itertools import cycle
 import torch
 
 from waflnet.core.files import cache_folder
+from waflnet.core.libc import release_freed_memory
 from waflnet.core.seeds import derive
 
 #: A model of this many bytes, frozen ones included, computes for long enough that turns cost little.
@@ -40,9 +39,3 @@ def turn() -> Iterator[None]:
                 time.sleep(0.02 if index == count - 1 else 0)
         yield
         release_freed_memory()
-
-
-def release_freed_memory() -> None:
-    """glibc would keep it for later use."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from waflnet.core.libc import release_freed_memory
 from waflnet.core.scenario import Scenario
 from waflnet.core.scenario.specs import plugins_of
 from waflnet.core.storage.folder import RunFolder
@@ -46,7 +47,6 @@ def prepare(
 
 def _prepare_here(scenario: Scenario, say: Callable[[str], None]) -> Write:
     with quick_imports():
-        from waflnet.core.training.turns import release_freed_memory
         from waflnet.planning.planner import prepare_run
 
     waiting = [prepare_run(scenario, say)]

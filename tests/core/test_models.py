@@ -161,7 +161,7 @@ def test_every_optimizer_equals_a_plain_loop_across_a_checkpoint(name, tmp_path)
 def test_the_optimizers_state_moves_between_devices(name, options, to_gpu, tmp_path):
     """A CPU has the compiled update, and a GPU has `torch.optim`."""
     torch.manual_seed(0)
-    module, samples = nn.Sequential(nn.Linear(4, 5), nn.Tanh(), nn.Linear(5, 3)), Samples.of(X, Y)
+    module, samples = nn.Sequential(nn.Linear(4, 5), nn.Softsign(), nn.Linear(5, 3)), Samples.of(X, Y)
     training = Training(optimizer={"kind": name, **options}, lr=0.01, batch_size=4, shuffle=False)
     cpu, gpu = (
         Trainer.of(deepcopy(module), training, samples),

@@ -4,7 +4,9 @@ import ctypes
 import gc
 import multiprocessing
 import os
+import platform
 import signal
+import struct
 import sys
 import threading
 from bdb import BdbQuit
@@ -58,6 +60,7 @@ def _play(launch: Launch, id: str, pipe: Connection) -> bool:
     """Whether the process can serve another run."""
     plan, network = launch.plan, launch.network
     sys.path += [entry for entry in launch.path if entry not in sys.path]
+    _lengthen_time_slices(plan)
 
     if launch.no_prompt:
         skip_breakpoints(launch.no_prompt, lambda text: pipe.send({"notice": text}))
@@ -77,6 +80,19 @@ def _play(launch: Launch, id: str, pipe: Connection) -> bool:
     else:
         return launch.reusable and not torch.cuda.is_initialized()
     return False
+
+
+def _lengthen_time_slices(plan: Plan) -> None:
+    """After each switch between participants, the caches have to fill again. Linux 6.12 lets us switch less.
+
+    All participants of a core still run many times in each timeout, so that their heartbeats go out.
+    """
+    call = {"x86_64": 314, "aarch64": 274}.get(platform.machine())  # sched_setattr
+    if sys.platform == "linux" and call:
+        seconds = min(0.02, plan.timeout / 80 * len(os.sched_getaffinity(0)) / len(plan.roles))
+        nanoseconds = int(seconds * 1e9) if seconds > 0.004 else 0  # 0 is the system's default
+        wish = struct.pack("IIQiIQQQ", 48, os.SCHED_BATCH, 0, os.nice(0), 0, nanoseconds, 0, 0)
+        ctypes.CDLL(None).syscall(call, 0, wish, 0)
 
 
 def die_with(parent: int) -> None:

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from itertools import product
+from itertools import chain, pairwise, product
 
 import numpy as np
 import pytest
@@ -121,6 +121,51 @@ def test_every_built_in_loss_as_in_plain_pytorch(task, width, y, hidden):
         assert fast.evaluate(vector, samples) == pytest.approx(plain.evaluate(vector, samples), abs=1e-5)
 
 
+@pytest.mark.parametrize("seed", range(16))
+def test_other_activations_as_in_plain_pytorch(seed):
+    rng = np.random.default_rng(torch.manual_seed(seed).initial_seed())
+    kinds = [nn.ReLU(), nn.LeakyReLU(-0.3), nn.LeakyReLU(0.2, True), nn.ELU(2), nn.GELU(), nn.GELU("tanh")]
+    kinds += [nn.SiLU(True), nn.Tanh(), nn.Sigmoid()]
+    widths = [70, *rng.choice([1, 9, 32, 100], rng.integers(1, 4)).tolist(), 4]
+    layers = [(nn.Linear(*pair), kinds[(seed + 4 * i) % 9]) for i, pair in enumerate(pairwise(widths))]
+    module = nn.Sequential(*[*chain(*layers)][:-1])
+    x = torch.randn(50, 70) * (torch.rand(50, 70) < rng.choice([0.2, 1]))
+    assert_trains_as_plain_pytorch(module, Samples.of(x.numpy(), rng.integers(0, 4, 50)))
+
+
+def assert_trains_as_plain_pytorch(module, samples):
+    fast, plain = (
+        Trainer.of(
+            copy.deepcopy(module), Training(step=step, optimizer="sgd", lr=0.1, batch_size=16), samples
+        )
+        for step in ("auto", "autograd")
+    )
+    assert fast.choice.layers
+    assert (
+        StepChoice.model_validate_json(fast.choice.model_dump_json()).activations == fast.choice.activations
+    )
+    vector = fast.train(fast.vector(), samples, 2)
+    torch.testing.assert_close(vector, plain.train(plain.vector(), samples, 2))
+    torch.testing.assert_close(fast.predict(vector, samples), plain.predict(vector, samples))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda m, x: m.b(nn.functional.leaky_relu(m.a(x), 0.3, inplace=True)),
+        lambda m, x: m.b(nn.functional.elu(m.a(x), alpha=0.5)),
+        lambda m, x: m.b(nn.functional.gelu(m.a(x), approximate="tanh")),
+        lambda m, x: m.b(nn.functional.silu(m.a(x))),
+        lambda m, x: m.b(nn.functional.tanh(m.a(x))),
+        lambda m, x: m.b(torch.sigmoid(m.a(x))),
+    ],
+)
+def test_an_activation_may_be_a_function(function):
+    torch.manual_seed(0)
+    assert_trains_as_plain_pytorch(Forward(function), Samples.of(torch.randn(9, 12).numpy(), np.arange(9)))
+    assert linear_stack(Forward(function), (12,)) is None
+
+
 def test_every_byte_is_read_as_its_quotient():
     pixels = torch.arange(256, dtype=torch.uint8).view(4, 64)
     samples = Samples.of(pixels.numpy(), np.arange(4))
@@ -178,7 +223,9 @@ def test_a_stack_is_recognized_however_it_is_written(module):
     "module",
     [
         Forward(lambda m, x: m.b(m.a(x.flatten(1)))),
-        Forward(lambda m, x: m.b(m.a(x.flatten(1)).tanh())),
+        Forward(lambda m, x: m.b(m.a(x.flatten(1)).sin())),
+        Forward(lambda m, x: m.b(m.a(x.flatten(1)).tanh().relu())),
+        Forward(lambda m, x: m.b(nn.functional.leaky_relu(m.a(x.flatten(1)), x.size(0)))),
         Forward(lambda m, x: plain(m, x).relu()),
         Forward(lambda m, x: plain(m, x * 2)),
         Forward(lambda m, x: plain(m, x.transpose(1, 2).contiguous())),
