@@ -1,7 +1,6 @@
 """Participants with a large model take turns on a host's cores, so that few hold activations at once."""
 
 import os
-import socket
 import sys
 import time
 from collections.abc import Iterator
@@ -28,7 +27,7 @@ def turn() -> Iterator[None]:
 
     # With at least two, one participant that hangs does not stop the others.
     count = max(2, len(os.sched_getaffinity(0)) // torch.get_num_threads())
-    first = derive(socket.gethostname(), os.getppid()) % 2**48
+    first = derive(os.uname().nodename, os.getppid()) % 2**48
     (folder := cache_folder() / "locks").mkdir(parents=True, exist_ok=True)
     with (folder / "turns").open("ab") as file:
         for index in cycle(range(count)):

@@ -12,11 +12,11 @@ import torch
 
 from waflnet.core.data.store import Samples
 from waflnet.core.errors import InputError
+from waflnet.core.libc import glibc
 from waflnet.core.models import MODELS, build_model
 from waflnet.core.plugins.imports import settle_modules
 from waflnet.core.plugins.registry import Spec
 from waflnet.core.pretrained import import_libraries
-from waflnet.core.runtime.allocator import glibc
 from waflnet.core.runtime.plan import Plan, versions
 from waflnet.core.scenario import Training
 from waflnet.core.scenario.specs import specs_of
