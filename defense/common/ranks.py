@@ -69,7 +69,8 @@ def _tiles(
     rows, first = len(values), (len(values) - count) // 2
     tile = np.zeros((rows, TILE + 16), values.dtype)  # rows of a power of two would evict each other
     total, own, weight, used = np.zeros(TILE), np.zeros(TILE), np.zeros(TILE), np.zeros(TILE, np.int32)
-    low, high, infinity = tile[first], tile[first + count - 1], values.dtype.type(np.inf)
+    low, high = tile[first], tile[first + count - 1]
+    zero, infinity = values.dtype.type(0), values.dtype.type(np.inf)
     sums, span = np.zeros((2, rows)), -(-len(origin) // (TILE * len(parts))) * TILE
     for start in range(thread * span, min(len(origin), (thread + 1) * span), TILE):
         width = min(TILE, len(origin) - start)
@@ -81,7 +82,8 @@ def _tiles(
             upper, lower = tile[network[k, 0]], tile[network[k, 1]]
             for c in range(width):
                 a, b = upper[c], lower[c]
-                upper[c], lower[c] = (a if a < b else b), (a if a > b else b)
+                # Without the sum, LLVM stores under a mask, which takes five times as long with AMD's AVX2.
+                upper[c], lower[c] = (a if a < b else b) + zero, (a if a > b else b)
         if around_median:
             _move_run_to_middle(tile, count, width)
         total[:], used[:] = 0, 0
