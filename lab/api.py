@@ -17,6 +17,7 @@ from waflnet.core.scenario import Scenario
 from waflnet.core.scenario.reading import Overrides, parse_scenario, read_scenario
 from waflnet.core.storage.folder import RunFolder
 from waflnet.engines.display import Display
+from waflnet.engines.local import LocalEngine
 from waflnet.engines.preparation import prepare, quick_imports
 from waflnet.engines.registry import open_engine
 from waflnet.planning.options import takes_option
@@ -58,7 +59,7 @@ def run(
             write = prepare(parsed, own, display.say, partial(load_ahead, report, quiet))
         name = Path(scenario).stem if isinstance(scenario, str | Path) else "run"
         with claim(out, name) as folder, watching(plan := write(folder)):
-            return play(plan, opened, display, report)
+            return play(plan, opened, display, report, last=opened is not engine)
 
 
 def resume(
@@ -191,11 +192,17 @@ def claim(out: str | Path | None, name: str) -> Iterator[RunFolder]:
 
 
 def play(
-    plan: "Plan", engine: "Engine | None", display: Display, report: bool, finished: bool = False
+    plan: "Plan",
+    engine: "Engine | None",
+    display: Display,
+    report: bool,
+    finished: bool = False,
+    last: bool = False,
 ) -> "Run":
     """Launch a written plan, and end as every run does. Without an engine, only the ending is left to do.
 
     If the run itself is `finished`, the engine plays only what is left of its control run.
+    `last` says that the engine will play no other.
     """
     from waflnet.analysis.collect import collect
     from waflnet.analysis.outcome import outcome
@@ -213,6 +220,8 @@ def play(
         collect(plan)
         if engine:
             launch_control(plan, engine, display)
+    if last and isinstance(engine, LocalEngine):
+        engine.hang_up()
     loading.join()
     result = load(plan.folder.path)
     if report:

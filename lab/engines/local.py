@@ -85,6 +85,10 @@ class LocalEngine:
     def close(self) -> None:
         self._server.close()
 
+    def hang_up(self) -> None:
+        """After its last run: the fork server ends while the launcher goes on."""
+        self._server.hang_up()
+
     def abandon(self) -> None:
         """Before its first run there is nothing to clean up, so nobody waits for an import to end."""
         self._server.process.kill()

@@ -54,10 +54,14 @@ class Channel:
             self.process.stdin.write(encode(fields))
             self.process.stdin.flush()
 
-    def close(self) -> None:
-        """Returns once the program and its participants are gone."""
+    def hang_up(self) -> None:
+        """The program begins to end."""
         with suppress(OSError):
             self.process.stdin.close()
+
+    def close(self) -> None:
+        """Returns once the program and its participants are gone."""
+        self.hang_up()
         self._reader.join(timeout=10)
         self.process.kill()
         self.process.wait()
