@@ -17,7 +17,7 @@ from waflnet.core.scenario import Scenario
 from waflnet.core.scenario.reading import Overrides, parse_scenario, read_scenario
 from waflnet.core.storage.folder import RunFolder
 from waflnet.engines.display import Display
-from waflnet.engines.local import LocalEngine
+from waflnet.engines.local import LocalEngine, give_up_head_start
 from waflnet.engines.preparation import prepare, quick_imports
 from waflnet.engines.registry import open_engine
 from waflnet.planning.options import takes_option
@@ -154,7 +154,7 @@ def load(path: str | Path) -> "Run":
 
 def scenario_from(source: Source, overrides: Overrides = ()) -> Scenario:
     if not isinstance(source, str | Path):
-        return parse_scenario(source, Path.cwd(), overrides, takes_option)
+        return parse_scenario(source, Path.cwd(), overrides, _takes_option)
     folder = RunFolder(Path(source).absolute().parent)
     if Path(source).name == folder.scenario.name and folder.plan_file.exists():
         from waflnet.core.runtime.plan import Plan
@@ -162,7 +162,7 @@ def scenario_from(source: Source, overrides: Overrides = ()) -> Scenario:
 
         with suppress(DamagedFileError):  # running it again is the way out of a damaged folder
             return scenario_of(Plan.open(folder), overrides)
-    return read_scenario(Path(source), overrides, takes_option)
+    return read_scenario(Path(source), overrides, _takes_option)
 
 
 def require_unused(out: str | Path | None) -> None:
@@ -240,6 +240,12 @@ def play(
 
 class DegradedRun(UserWarning):
     """The run met a real fault, so its numbers depend on clocks."""
+
+
+def _takes_option(key: str, kind: str, option: str, value: Any) -> bool:
+    """Only an error's hint asks, which loads torch. The fork server would compete with it in vain."""
+    give_up_head_start()
+    return takes_option(key, kind, option, value)
 
 
 def _engine(engine: "str | Engine", scenario: Scenario) -> AbstractContextManager["Engine"]:

@@ -73,6 +73,8 @@ def _hint(error: ErrorDetails, owner: type[BaseModel], fields: Any, takes_option
     for key in (*close, *filter(name.lower().startswith, owner.model_fields)):
         if _fits(owner, here, key, value):
             return f"Did you mean {key!r}?"
+    if (plural := f"{name.lower()}s") in owner.model_fields and _typed(here, plural) is not None:
+        return f"Did you mean to change {plural!r}?"
     for key, field in owner.model_fields.items():
         kind = _kind(_typed(here, key) or field.default) if _is_spec(field.annotation) else None
         if kind and takes_option and takes_option(key, kind, name, value):

@@ -31,11 +31,7 @@ class LocalEngine:
     def prepare(self, scenario: "Scenario") -> None:
         """Has the fork server check a scenario. `answer` follows, and then `write` and `answer` again."""
         text = base64.b64encode(pickle.dumps(scenario)).decode()
-        self._server.order(prepare=text, path=sys.path, autograd=scenario.model.kind != "mlp")
-
-    def expect(self, scenario: "Scenario") -> None:
-        """While the launcher checks a scenario, the fork server loads what it will probably need."""
-        self._server.order(autograd=scenario.model.kind != "mlp")
+        self._server.order(prepare=text, path=sys.path)
 
     def write(self, folder: Path) -> None:
         self._server.order(write=str(folder))
@@ -120,8 +116,12 @@ def head_start() -> Iterator[None]:
     try:
         yield
     finally:
-        while _early:
-            _early.pop().abandon()
+        give_up_head_start()
+
+
+def give_up_head_start() -> None:
+    while _early:
+        _early.pop().abandon()
 
 
 def local_engine() -> LocalEngine:

@@ -27,11 +27,9 @@ def prepare(
     `own` is the engine if it was started for this run, and so shares the launcher's folder and environment.
     `meanwhile` is called if the launcher has to wait.
     """
-    if START != "fork" or not isinstance(own, LocalEngine):
-        return _prepare_here(scenario, say)
     # A user's code is tried where the user can debug it, and a control run has the launcher read checkpoints.
-    if "torch" in sys.modules or plugins_of(scenario) or scenario.has_control:
-        own.expect(scenario)
+    needs_torch = "torch" in sys.modules or plugins_of(scenario) or scenario.has_control
+    if needs_torch or START != "fork" or not isinstance(own, LocalEngine):
         return _prepare_here(scenario, say)
     own.prepare(scenario)
     with quick_imports():

@@ -4,7 +4,7 @@ When its input closes, because the launcher has ended or was killed, it ends its
 a program of its own, the user's script is never imported again.
 
     orders:  {folder, ids, path, no_prompt}  start a run; {prune: round}; {answer, to: id}; {stop: true};
-             {prepare: scenario, path, autograd} and then {write: folder}, for `planner.py`; {autograd}
+             {prepare: scenario, path} and then {write: folder}, for `planner.py`
     reports: those that `Monitor` takes; {debugger: id, text, asks}; {stopped: true};
              those of `planner.py`, and {ready: false} when it has ended
 """
@@ -60,8 +60,6 @@ class ForkServer:
             while "exit" not in (order := self._orders.get()):
                 if "prepare" in order:
                     self._plan(order)
-                elif "autograd" in order:
-                    preload(autograd=order["autograd"])
                 elif "folder" in order:
                     self._run(order, pool)
         try:
@@ -79,7 +77,7 @@ class ForkServer:
         server = os.getpid()
         if not (planner := os.fork()):
             plan_run(order, self._from_launcher, self._report, server)
-        preload(autograd=order["autograd"])
+        preload()
         os.waitpid(planner, 0)
         self._report(ready=False)
 

@@ -27,12 +27,9 @@ from waflnet.engines.host.channel import START
 from waflnet.planning.registries import registry_at
 
 
-def preload(plan: Plan | None = None, autograd: bool = False) -> None:
-    """Before there is a plan, `autograd` says that the model will probably train through it."""
+def preload(plan: Plan | None = None) -> None:
     if START == "fork":
         import_module("waflnet.core.training.stack")
-        if autograd or (plan and not plan.step.layers):
-            import_module("torch.fx.experimental.symbolic_shapes")  # `backward(gradient)` does, with SymPy
         if plan:
             _load_kinds(plan)
         use_threads(1)
@@ -67,6 +64,7 @@ def _load_kinds(plan: Plan) -> None:
             import_module("scipy.cluster.hierarchy")
     if plan.scenario.privacy:
         import_module("waflnet.core.privacy.trainer")
+        import_module("torch.fx.experimental.symbolic_shapes")  # its backward pass does, with SymPy
     import_libraries(plan.imports)
 
 
