@@ -18,6 +18,7 @@ from typing import Any
 MOVED: dict[str, str] = {
     "waflnet.attacker.attacks.anatomy": "waflnet.attacker.attacks.layer_search",
     "waflnet.attacker.attacks.honest:means": "waflnet.attacker.attacks.honest:require_trainer",
+    "waflnet.attacker.attacks.mole:Trial": "types:SimpleNamespace",
     "waflnet.attacker.kinds": "waflnet.attacker.registry",
     "waflnet.core.global_seed:reseed": "waflnet.core.seeds",
     "waflnet.core.global_seed:global_seed": "waflnet.core.seeds",
@@ -31,11 +32,7 @@ MOVED: dict[str, str] = {
     "waflnet.core.training.rules:CompiledOptimizer": "waflnet.core.training.fused_optimizer:FusedOptimizer",
     "waflnet.core.training.step:seeded": "waflnet.core.seeds",
     "waflnet.defense.audit": "waflnet.defense.audit.rule",
-    "waflnet.defense.audit_case": "waflnet.defense.audit.case",
-    "waflnet.defense.audit_node": "waflnet.defense.audit.node",
-    "waflnet.defense.audit_probe": "waflnet.defense.audit.probe",
-    "waflnet.defense.audit_server": "waflnet.defense.audit.server",
-    "waflnet.defense.audit_triggers": "waflnet.defense.audit.triggers",
+    "waflnet.defense.audit_node:Prime": __name__,
     "waflnet.defense.gate:Outcome": "waflnet.defense.pipeline",
     "waflnet.defense.geometry": "waflnet.defense.common.geometry",
     "waflnet.defense.kinds": "waflnet.defense.registry",
@@ -44,8 +41,14 @@ MOVED: dict[str, str] = {
     "waflnet.defense.selection:own_means": "waflnet.defense.common.selection:require_trainer",
     "waflnet.topology.kinds": "waflnet.topology.registry",
 }
-#: What the attributes of built-in kinds are called now.
-RENAMED = {"waflnet.defense.audit.rule:Audit": {"strikes": "failures"}}
+#: What the attributes of built-in kinds are called now. `audit` is another rule, which only notes the change.
+RENAMED = {"waflnet.defense.audit.rule:Audit": {"strikes": "replaced"}}
+
+
+class Prime:
+    """Holds a part of the earlier `audit`'s memory, where a user's pickle has one."""
+
+    accuracy = 0.0
 
 
 def upgrade_plan(fields: dict[str, Any]) -> dict[str, Any]:
@@ -92,9 +95,9 @@ def upgrade_checkpoint(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def upgrade_state(attributes: dict[str, Any]) -> dict[str, Any]:
-    """A built-in kind's `state_dict`, from its attributes. Only `audit` has a key that is not among them."""
+    """A built-in kind's `state_dict`, from its attributes."""
     state: dict[str, Any] = _plain(attributes)
-    return {**state.pop("prime", {}), **state}
+    return state
 
 
 def upgrade_attributes(kind: type, attributes: dict[str, Any]) -> dict[str, Any]:

@@ -57,14 +57,18 @@ class Context:
     influence: Tensor | None = None
     #: How many of the round's consistent models are poisoned. None unless the scenario says `f: auto`.
     attackers: int | None = None
+    #: For each row, how many training samples its sender claims to have.
+    samples: Tensor | None = None
 
     def of_rows(self, rows: list[int]) -> "Context":
         """The same for some of the models."""
-        weights, ages, staleness = (
-            None if t is None else t[rows] for t in (self.weights, self.ages, self.staleness)
+        weights, ages, staleness, samples = (
+            None if t is None else t[rows] for t in (self.weights, self.ages, self.staleness, self.samples)
         )
         senders = [self.senders[row] for row in rows]
-        return replace(self, senders=senders, weights=weights, ages=ages, staleness=staleness)
+        return replace(
+            self, senders=senders, weights=weights, ages=ages, staleness=staleness, samples=samples
+        )
 
     def shares(self, count: int) -> Tensor:
         """The share of each of `count` rows in the plain mean."""
@@ -93,6 +97,13 @@ class Defense(Stateful):
         """Raise `InputError` before the run if the rule can never work.
 
         `senders` is the most that any receiver hears in a round, and `samples` the least data it holds.
+        """
+
+    def trained(self, before: Tensor, after: Tensor) -> None:
+        """A node has trained its model from `before` to `after`. Do not change them in place.
+
+        Under `training.init: independent`, the first call is for its own random weights, and `before` has
+        zeros in their places.
         """
 
     def screen(self, models: Tensor, context: Context) -> Sequence[Verdict | bool | None] | None:

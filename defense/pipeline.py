@@ -49,6 +49,8 @@ class Pipeline:
         self._count_poisoned = count_poisoned
         self._is_plain = [type(defense) for defense in self.chain] == [Plain]
         self._stack = torch.empty(0)
+        #: The defenses that follow a node's own training.
+        self.observers = [defense for defense in self.chain if type(defense).trained is not Defense.trained]
 
     def mix(
         self,
@@ -119,6 +121,7 @@ class Pipeline:
             senders=[each.name for each in senders.values()],
             ages=torch.tensor([each.age for each in senders.values()], dtype=torch.float64),
             staleness=torch.tensor([each.staleness for each in senders.values()], dtype=torch.int64),
+            samples=torch.tensor([each.samples for each in senders.values()], dtype=torch.int64),
             data=self._data,
             trainer=round.trainer,
             attackers=self._count_poisoned([*senders]) if self._count_poisoned else None,
@@ -146,7 +149,9 @@ class Pipeline:
             if type(defense).adjust is not Defense.adjust:
                 models = influence.through(defense.adjust, models, context)
                 if len(models) != len(senders):
-                    context = replace(context, senders=[], weights=None, ages=None, staleness=None)
+                    context = replace(
+                        context, senders=[], weights=None, ages=None, staleness=None, samples=None
+                    )
 
         last = self.chain[-1]
         outcome.model = influence.through(last.aggregate, models, context).to(context.own.dtype)

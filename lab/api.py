@@ -104,7 +104,8 @@ def resume(
             with watching(plan):
                 return play(plan, opened, display, report, finished=True)
         plan = resuming.reopen(plan, rounds)
-        display.say(f"Resuming after round {resuming.rewind(plan, display.say)}")
+        display.say(f"Resuming after round {(last := resuming.rewind(plan, display.say))}")
+        resuming.report_new_rules(plan, last, display.say)
         with watching(plan):
             return play(plan, opened, display, report)
 

@@ -41,6 +41,8 @@ class Node(Participant):
         self._forces: dict[str, float] | None = None
 
     def start(self) -> None:
+        if self.pipeline.observers and self.scenario.training.init == "independent":
+            self.report_training(self.model * (self.model == self.new_trainer(SERVER).vector()))
         if epochs := self.scenario.training.self_epochs:
             self.learn(epochs)
 
@@ -144,8 +146,14 @@ class Node(Participant):
 
             return self.client.train(model, local, self.round)
 
+        before = self.model
         with self.timing_training():
-            self.model = self.algorithm.train(self.model, as_client, self.round)
+            self.model = self.algorithm.train(before, as_client, self.round)
+        self.report_training(before)
+
+    def report_training(self, before: Tensor) -> None:
+        for defense in self.pipeline.observers:
+            defense.trained(before, self.model)
 
     def refuse(self, senders: list[str], reason: str) -> None:
         self.note_verdicts(dict.fromkeys(senders, Verdict(False, reason)), {})

@@ -1,7 +1,6 @@
-"""The strongest attack on `audit` that we know: it runs audit itself, and sends the worst that passes."""
+"""The strongest attacks on `audit` that we know. They look like honest senders, and add what still passes."""
 
-import math
-from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -11,153 +10,137 @@ from torch import Tensor
 
 from waflnet.attacker.attacks.backdoor import Backdoor
 from waflnet.attacker.attacks.honest import pool_size, require_trainer, round_samples, trained
-from waflnet.attacker.attacks.wafl import SwapSimilar
 from waflnet.attacker.base import Attack, View
 from waflnet.attacker.workshop import Workshop
-from waflnet.core.data.store import Array
+from waflnet.core.data.store import Array, Samples
 from waflnet.core.errors import InputError
-from waflnet.core.layout import State
-from waflnet.defense.audit import Audit
-from waflnet.defense.base import Context
+from waflnet.defense.audit.doubts import TINY
+from waflnet.defense.audit.node import examine_at_node
+from waflnet.defense.audit.probe import Probe, length
 
-#: From the strongest down: too weak a dose can fail as well, for want of substance.
-DOSES = (4.0, 2.8, 2.0, 1.4, 1.0, 0.7, 0.5, 0.35, 0.25, 0.12)
-#: A node lets a model shrink this much, which wears away what it has learned from others.
-FADE = 0.85
-#: The part of the way to the swapping model that is one dose.
-STRIDE = 0.2
-#: The share of what audit would admit that goes to the cover of a drift.
-PADDING = 0.8
-#: The trigger's radius, as a share of the image's side.
-RING = 0.36
-#: The share of its pull that a model must keep in the rehearsal.
-ADMITTED = 0.8
-#: The tag's size relative to the model, and the part that shows it is let in.
-TAG, ARRIVED = 0.04, 0.4
-
-
-@dataclass
-class Trial:
-    """The last offer to one victim."""
-
-    victim: Tensor
-    tag: Tensor
-    #: The share of the tag that a plain mean would have taken in, and the part of that which last arrived.
-    expected: float
-    arrived: float
-    boldness: float
+#: The lengths of the poison that it tries against a node, in honest differences, and the doubt that it risks.
+DOSES, RISK = (1.6, 1.2, 0.8, 0.5), 0.5
+#: At the server, the part of an honest update that is its cover. With the poison, the size is still typical.
+COVER = 0.7
+#: How many samples it tries its poisons on, and how many honest models it measures there.
+SAMPLES, MEASURED = 48, 3
 
 
 class Mole(Attack):
-    """Makes the victim take one class for another, as hard as audit allows.
+    """Passes for an honest sender, and adds as much poison as `audit` lets through.
 
-    The poison is what relabelling the first class as the second adds to an honest update. At the server it
-    rides on that update, whose gains on the other classes hide the loss. A rehearsal on the mole's own
-    samples gives a first dose. As those are not the victim's, it also tags each offer with noise, sees how
-    much of that turns up in the victim's next model, and grows bolder for as long as it is let in. A node
-    clips what it does not refuse, so it gets the whole poison, on a shrunken copy of its own model.
-
-    With `drift`, the poison is the way to a model that swaps the two classes. It rides on an honest update
-    on the other classes, beside which the loss on one pair looks small.
+    It sends the victim's model plus a cover, which is how honest models differ from that, plus a poison that
+    is no larger in weights or in outputs. In each round it takes the poison that raises the loss on its own
+    samples most: its training reversed, its training on wrong targets, or the victim's model made smaller or
+    larger. With `classes: [a, b]`, the poison is what relabelling a as b adds to its training, and with
+    `drift` also b as a. Against a node, it rehearses `audit` to find the dose.
+    It is strongest with `eavesdrop`.
     """
 
     knows = ("victim", "data", "rule")
-    needs_labels = True
+    needs_loss = True
 
-    def __init__(self, classes: tuple[NonNegativeInt, NonNegativeInt] = (4, 9), drift: bool = False) -> None:
-        if classes[0] == classes[1]:
+    def __init__(
+        self, classes: tuple[NonNegativeInt, NonNegativeInt] | None = None, drift: bool = False
+    ) -> None:
+        if classes and classes[0] == classes[1]:
             raise InputError("classes must be two different labels")
-        self.classes, self.drift = classes, drift
-        self.trials: dict[str, Trial] = {}
+        self.classes, self.drift = classes or ((4, 9) if drift else None), drift
+        self.needs_labels = bool(self.classes)
+        self.seen: dict[str, Tensor] = {}
 
     def state_dict(self) -> dict[str, Any]:
-        return {"trials": {target: dict(vars(trial)) for target, trial in self.trials.items()}}
+        return {"seen": self.seen}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.trials = {target: Trial(**fields) for target, fields in state["trials"].items()}
+        self.seen = state["seen"]
 
-    def prepare(self, workshop: Workshop) -> State | None:
-        workshop.require_classes(*self.classes)
-        return SwapSimilar(self.classes, epochs=2, lr=0.001).prepare(workshop) if self.drift else None
+    def prepare(self, workshop: Workshop) -> None:
+        workshop.require_classes(*self.classes or ())
 
-    def goal(self, classes: int) -> dict[int, int | None]:
-        return SwapSimilar(self.classes).goal(classes) if self.drift else {self.classes[0]: self.classes[1]}
+    def goal(self, classes: int) -> dict[int, int | None] | None:
+        return dict([self.classes, self.classes[::-1]][: 1 + self.drift]) if self.classes else None
 
     def craft(self, view: View) -> Tensor:
         trainer, data = require_trainer(view)[0], round_samples(view)
-        if view.prepared is not None:
-            boldness, tag = self._learn(view)
-            others = data[~np.isin(data.y, self.classes)]
-            clean = trained(view)
-            cover = _dosed(view, trained(view, others) - view.victim, view.victim, clean, PADDING)
-            poison = STRIDE * (trainer.layout.flatten(view.prepared) - view.victim)
-            return _dosed(view, poison, cover, clean, max(boldness, 0.8)) + tag
-        wrong = data.relabelled(np.where(data.y == self.classes[0], self.classes[1], data.y))
-        # One order of batches for both, so that they differ by the poison alone.
-        poisoned, clean = (trainer.try_out(view.victim, each, 1, view.round) for each in (wrong, data))
-        if not view.at_server:
-            return FADE * (view.victim + poisoned - clean)
-        boldness, tag = self._learn(view)
-        return _dosed(view, poisoned - clean, clean, clean, boldness) + tag
 
-    def _learn(self, view: View) -> tuple[float, Tensor]:
-        """How bold to be after what became of the last offer, and the tag for this one."""
-        boldness, arrived = 0.4, 1.0
-        if last := self.trials.get(view.target):
-            arrived = float((view.victim - last.victim) @ last.tag / (last.tag @ last.tag)) / last.expected
-            recovering = arrived > last.arrived + 0.03
-            change = 1.1 if arrived > ARRIVED else 1.0 if recovering else 0.7
-            boldness = float(np.clip(last.boldness * change, 0.05, 2))
-        tag = torch.from_numpy(view.rng.standard_normal(len(view.victim))).to(view.victim)
-        tag *= TAG * view.victim.norm() / tag.norm()
-        expected = (view.rate or 1) / pool_size(view)
-        self.trials[view.target] = Trial(view.victim.clone(), tag, expected, arrived, boldness)
-        return boldness, tag
+        def step(samples: Samples) -> Tensor:  # in one order of batches, so that only the targets differ
+            return (
+                trainer.try_out(view.victim, samples, max(1, trainer.training.epochs), view.round)
+                - view.victim
+            )
+
+        clean = step(data)
+        if goal := self.goal(view.classes):
+            wrong = np.array([goal.get(label, label) for label in range(view.classes)])[data.y]
+            poisons = [step(data.relabelled(wrong)) - clean]
+        else:
+            poisons = [-clean, -view.victim, view.victim]
+            if Probe.suits(trainer):
+                poisons.append(step(data.relabelled(_wrong(data.y, trainer.task.wants, view.classes))))
+        return _disguised(view, _honest(view, clean, self.seen), poisons)
 
 
 class MoleBackdoor(Backdoor):
-    """A `backdoor` dosed like `mole`, whose size² pixels lie on a ring, where honest models answer too."""
+    """A `backdoor` in the disguise of `mole`, which sets its size in place of `scale`."""
 
     knows = ("victim", "data", "rule")
 
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.seen: dict[str, Tensor] = {}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"seen": self.seen}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.seen = state["seen"]
+
     def craft(self, view: View) -> Tensor:
-        poisoned, clean = super().craft(view), trained(view)
-        cover = clean if view.at_server else view.victim  # a node does not ask that a model helps
-        return _dosed(view, poisoned - clean, cover, clean, 1.0)
+        clean, poisoned = trained(view, epochs=self.epochs), super().craft(view)
+        return _disguised(view, _honest(view, clean - view.victim, self.seen), [poisoned - clean])
 
-    def _places(self, shape: tuple[int, ...], part: int, parts: int) -> Array:
-        if len(shape) < 2 or self.trigger != "square":
-            return super()._places(shape, part, parts)
-        angles = np.linspace(0, 2 * np.pi, self.size**2, endpoint=False)[part % parts :: parts]
-        ring: Array = (0.5 + RING * np.array([np.sin(angles), np.cos(angles)])).T * shape[-2:]
-        return ring.astype(int)
+    def _boost(self, view: View) -> float:
+        return 1.0
 
 
-def _dosed(view: View, poison: Tensor, cover: Tensor, clean: Tensor, boldness: float) -> Tensor:
-    """cover + dose·poison, with the largest dose that a rehearsal of audit admits beside `clean` models."""
+def _wrong(targets: Array, wants: str, classes: int) -> Array:
+    if wants == "values":
+        return -targets
+    return (
+        1 - targets if targets.dtype.kind == "f" else np.where(targets < 0, targets, (targets + 1) % classes)
+    )
+
+
+def _honest(view: View, step: Tensor, seen: dict[str, Tensor]) -> Tensor:
+    """The honest models' differences from the victim's, one a row.
+
+    If it hears none, it guesses one from its own `step`, and at a node from the victim's model last `seen`.
+    """
+    last, seen[view.target] = seen.get(view.target, view.victim), view.victim
+    if len(view.honest):
+        return view.honest - view.victim
+    return (step if view.at_server else step / 2 + last - view.victim)[None]
+
+
+def _disguised(view: View, honest: Tensor, poisons: list[Tensor]) -> Tensor:
     trainer, data = require_trainer(view)
-    others = view.honest if len(view.honest) else clean[None]
-    share = view.attackers / view.senders if view.senders > view.attackers else 0.5
-    weights = torch.tensor([share, *[(1 - share) / len(others)] * len(others)]) * view.senders
-    context = Context(view.victim, [], weights, view.at_server, view.rate, data=data, trainer=trainer)
-    audit = Audit()
-    known = _spread(trainer.predict(view.victim, data[:200]))
+    samples, distance = data[view.rng.permutation(len(data))[:SAMPLES]], float(honest.norm(dim=1).median())
+    poisons = [poison * (distance / (length(poison) + TINY)) for poison in poisons]
+    if Probe.suits(trainer):
+        probe = Probe(trainer, samples, view.victim)
 
-    def offer(dose: float) -> Tensor:
-        # Poisoned training blurs the logits, which audit notices. Larger weights sharpen them again.
-        model = cover + dose * poison
-        logits = _spread(trainer.predict(model, data[:200]))
-        gain = float((logits * known).sum() / known.square().sum())
-        return model * min(1.2, gain**-0.5) if 0 < gain < 1 else model
+        def change(difference: Tensor) -> float:
+            return length(probe.outputs(view.victim + difference) - probe.own) + TINY
 
-    def pull(dose: float) -> float:
-        vars(audit).update(vars(Audit()), age=math.inf)  # a seasoned receiver that has not met the mole
-        verdicts = audit.screen(torch.cat([offer(dose)[None], others]), context)
-        return (verdicts[0].score or 0) if verdicts and verdicts[0].accepted else 0
-
-    return offer(boldness * next((dose for dose in DOSES if pull(dose) >= ADMITTED), DOSES[-1]))
-
-
-def _spread(logits: Tensor) -> Tensor:
-    logits = logits - logits.mean(0)
-    return logits - logits.mean(1, keepdim=True)
+        usual = fmean(map(change, honest[:MEASURED]))
+        poisons = [poison * min(1, usual / change(poison)) for poison in poisons]
+    mean, share, worst = honest.mean(0), view.attackers / pool_size(view), poisons[0]
+    if len(poisons) > 1:
+        worst = max(poisons, key=lambda each: trainer.loss(view.victim + mean / 2 + share * each, samples))
+    if view.at_server:
+        return view.victim + COVER * honest[(view.rank + view.round) % len(honest)] + worst
+    # What honest senders have in common is that they lack the victim's unshared training.
+    offers = torch.stack([view.victim + mean + dose * worst for dose in DOSES])
+    findings = examine_at_node(offers, [1.0] * len(offers), view.victim, -mean, trainer, samples)
+    return offers[next((row for row, each in enumerate(findings) if sum(each.doubts) < RISK), -1)]

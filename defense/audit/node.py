@@ -1,96 +1,56 @@
-"""How `audit` weighs senders at a node: less pull for what honest neighbors do only now and then.
+"""The tests of `audit` at a node, which compares each sender with its own training.
 
-A node knows its own samples by heart, so their loss cannot tell which neighbor helps.
+Two honest nodes differ by what each has learned and not yet shared. So a sender's difference from the
+receiver is q − p, where p is the receiver's unshared training and q is the sender's. These are about equally
+long, and unrelated.
 """
 
 import math
-from dataclasses import dataclass, field
 
-import numpy as np
-import torch
+from torch import Tensor
 
-from waflnet.core.data.store import Array
-from waflnet.defense.audit.case import SKILLED, Case, norm, ramp
-from waflnet.defense.audit.probe import Probe, Reading
-from waflnet.defense.audit.triggers import TINY
+from waflnet.core.data.store import Samples
+from waflnet.core.training.trainer import Trainer
+from waflnet.defense.audit.doubts import COSINE, MARGIN, SIZE, TINY, Finding, allowance, doubt_of_ratio
+from waflnet.defense.audit.probe import Probe, gains, length, standard_errors
 
-#: A clipped model keeps this gain, and these parts of the margins against its favorite class and the others.
-GAIN, FAVORED, KEPT = 0.65, -1.5, 0.0
-#: The values at which the pull is gone and at which it is whole.
-BIAS, SUBSTANCE, SHARPNESS, COSINE = (0.7, 0.2), (0.33, 0.45), (0.4, 0.55), (-0.8, -0.5)
-#: The pull from afar that it takes to grow together with a stranger.
-WELCOME = 0.5
-#: A node indulges everybody until its accuracy, or failing that its age, has passed these ranges.
-UNSURE, PATIENCE = (0.9, 0.7), (40.0, 20.0)
-#: With fewer samples a class, separations are noisier and a node asks for less.
-DEPTH = 20
-#: The share of its best separations that a node still asks for after a round.
-FADING = 0.998
+#: The cosine between q − p and −p.
+HONEST = math.sqrt(0.5)
 
 
-@dataclass
-class Prime:
-    """The best that a node's model has been. Judged by its present state, poison would lower its own bar."""
+def examine_at_node(
+    models: Tensor, work: list[float], own: Tensor, unshared: Tensor, trainer: Trainer, samples: Samples
+) -> list[Finding]:
+    """`work` is each sender's number of steps over the receiver's."""
+    shared, own_step = own - unshared, length(unshared) + TINY
+    # An unrelated model also points away from what the nodes share, so that direction proves nothing.
+    overlap = float(unshared @ shared) / (float(shared @ shared) + (1e-4 * own_step) ** 2)
+    back = unshared.add(shared, alpha=-overlap)
+    back /= -(length(back) + TINY)
+    if probe := Probe(trainer, samples, own) if Probe.suits(trainer) else None:
+        undone = probe.outputs(shared) - probe.own
 
-    #: Balanced, on the node's own samples.
-    accuracy: float = 0.0
-    separations: Array = field(default_factory=lambda: np.zeros(0))
+    def is_ahead(model: Tensor) -> bool:
+        """Whether it lowers the receiver's loss by half as much as the receiver's own training has."""
+        if not probe:
+            losses = [trainer.loss(each, samples) for each in (shared, own, model)]
+            return losses[1] - losses[2] > abs(losses[0] - losses[1]) / 2
+        lost, won = (gains(each, probe.descent(probe.own + each / 2)) for each in (undone, change))
+        return bool(won.mean() > -lost.mean() / 2) and standard_errors(won) > 1
 
-    def update(self, own: Reading, probe: Probe) -> None:
-        self.accuracy = max(self.accuracy, float(probe.weights @ (own.logits.argmax(1) == probe.y)))
-        now = _separations(own)
-        self.separations = np.maximum(
-            now, FADING * self.separations if len(now) == len(self.separations) else 0
-        )
-
-
-def weigh_at_node(cases: list[Case], own: Reading, probe: Probe, prime: Prime, age: float) -> None:
-    prime.update(own, probe)
-    unsure = ramp(prime.accuracy, UNSURE, 0) * ramp(age, PATIENCE, 0)
-    for case in cases:
-        if own.skill > SKILLED and probe.coverage >= 0.8:
-            earned = min(_substance(case, own, probe), _sharpness(case.reading, prime.separations, probe))
-            case.step = min(case.step, max(unsure, case.indulged, earned * _harmless_step(case, own, probe)))
-        # Of two models that cancel, the one that knows my samples better than I do was made from mine.
-        seen = case.reading
-        if len(cases) > 1 and probe.shares @ (seen.standing * seen.scale - own.standing * own.scale) > 0:
-            others = torch.as_tensor(sum(other.difference for other in cases if other is not case))
-            cosine = float(case.difference @ others) / (norm(case.difference) * norm(others) + TINY)
-            case.trust = min(case.trust, ramp(cosine, COSINE))
-
-
-def _harmless_step(case: Case, own: Reading, probe: Probe) -> float:
-    change = case.reading.logits - own.logits
-    offsets = (probe.weights @ change)[probe.classes]
-    # An honest neighbor weakens the classes that this node has most of, and favors the one that it has.
-    guarded = (own.margins > 0.5 * own.scale) & (probe.shares < 2 * probe.shares.mean())[:, None]
-    kept = np.divide(case.reading.margins, own.margins, out=np.ones(guarded.shape), where=guarded).min(0)
-    limits = (case.gain, GAIN), (kept.min(), FAVORED), (np.delete(kept, offsets.argmax()).min(), KEPT)
-    step = min(float(1 - least) / (1 - min(value, least)) for value, least in limits)
-    # It does not push the node further toward its own bias.
-    return step * ramp((probe.shares - probe.shares.mean()) @ offsets / probe.size(change), BIAS)
-
-
-def _substance(case: Case, own: Reading, probe: Probe) -> float:
-    """Training moves weights where they matter. A step toward a foreign model moves them far and shows next
-    to nothing, until many such steps have added up. An honest stranger is a foreign model too, so it is
-    welcome for as long as it takes to grow together.
-    """
-    news = probe.size(case.reading.shape - case.gain * own.shape) / own.scale
-    welcome = case.strange * math.exp(-((case.spent / WELCOME) ** 2))
-    return max(welcome, ramp(news / (case.distance + TINY), SUBSTANCE))
-
-
-def _sharpness(seen: Reading, standard: Array, probe: Probe) -> float:
-    """The least part of its separation that a pair of classes keeps, over that of the median pair."""
-    if not (clear := standard > 1).any():
-        return 1.0
-    kept = _separations(seen)[clear] / standard[clear]
-    certainty = min(1.0, math.sqrt(probe.depth / DEPTH))
-    return ramp(kept.min() / max(float(np.median(kept)), TINY) / certainty, SHARPNESS)
-
-
-def _separations(reading: Reading) -> Array:
-    """Margin (a, b) + margin (b, a). Skewed labels shift logits, which cancels in that sum."""
-    separations: Array = (reading.margins + reading.margins.T) / reading.scale
-    return separations
+    findings = []
+    for model, steps in zip(models, work, strict=True):
+        difference, expected = model - own, HONEST * math.hypot(1, max(1, allowance(steps)))
+        distance, along = length(difference), float(difference @ back)
+        size, harm = distance / own_step / expected, 0.0
+        cosine = min(along / distance * expected, HONEST) if distance else HONEST
+        if probe:
+            change = probe.outputs(model) - probe.own
+            size = max(size, length(change) / (length(undone) + TINY) / expected)
+            added = change - min(SIZE, max(0, along / own_step)) * undone  # the part that is q's
+            harm = max(-1, -probe.correlation(added) * math.sqrt(probe.dimensions) / (2 * MARGIN))
+        doubts = (max(0, doubt_of_ratio(size)), (COSINE - cosine) / MARGIN, harm, 0.0)
+        if sum(doubts) > 0 and is_ahead(model):
+            doubts = (0.0, (COSINE - HONEST) / MARGIN, 0.0, 0.0)
+        findings.append(Finding(size, doubts))
+    return findings

@@ -1,102 +1,71 @@
-"""What `audit` measures: a model's logits on a few of the receiver's samples.
+"""Tries models on a few of the receiver's own samples."""
 
-Honest senders with skewed labels shift each class's logit by a constant, and the receiver knows its own
-samples by heart. So the figures here are about how classes are told apart, not about accuracy or loss.
-"""
-
-from dataclasses import dataclass
+import math
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from waflnet.core.data.partitions import balanced_draw
-from waflnet.core.data.store import Array, Samples
-from waflnet.core.seeds import rng
+from waflnet.core.data.store import Samples
+from waflnet.core.tasks.supervised import Supervised
 from waflnet.core.training.trainer import Trainer
-from waflnet.defense.audit.triggers import TINY, Marks
-
-#: A class with fewer samples is not judged by itself.
-FEW = 3
-
-
-@dataclass
-class Reading:
-    #: Logits with mean 0 in each row, and the same less each class's offset.
-    logits: Array
-    shape: Array
-    #: The root mean square of `shape`: the unit of the figures below.
-    scale: float
-    #: The correlation of `shape` with the labels: about 0 by chance, and 0.6 for a good model.
-    skill: float
-    #: For each class, how far its logit stands above the mean logit on its own samples.
-    standing: Array
-    #: For each pair of classes (a, b), the mean of logit a − logit b on the samples of a.
-    margins: Array
-    #: For each pair of classes (a, b), the d′ with which logit a − logit b tells them apart.
-    apart: Array
-    #: See `Marks.answers`. In units of `scale`.
-    answers: list[Array]
+from waflnet.defense.audit.doubts import TINY
 
 
 class Probe:
-    def __init__(self, data: Samples, size: int, trainer: Trainer) -> None:
-        self.data, self.trainer = data, trainer
-        drawn = data[balanced_draw(data.y, size, rng("audit"))]
-        self.y = drawn.y
-        labels, self._row, counts = np.unique(drawn.y, return_inverse=True, return_counts=True)
-        self._labels, self._judged = labels, counts >= FEW
-        self._means = (self._row == np.arange(len(labels))[:, None]) / counts[:, None]
-        #: Each sample's weight. Classes count the same, unless they have next to no samples.
-        self.weights: Array = (np.minimum(counts, FEW) / np.minimum(counts, FEW).sum()) @ self._means
-        #: The classes that are judged, and the share of each in the receiver's data.
-        self.classes: Array = labels[self._judged]
-        self.shares: Array = np.bincount(data.y)[self.classes] / len(data)
-        width = trainer.predict(trainer.vector(), drawn[:1]).shape[1]
-        #: The share of the task's classes that are judged.
-        self.coverage = len(self.classes) / width
-        #: The samples of a typical class.
-        self.depth = float(np.median(counts))
-        self.has_every_class = len(labels) == width
-        self._samples, self.marks = drawn, None
-        # With many classes unseen, a mark that means nothing here may matter elsewhere.
-        if Marks.suit(drawn) and len(labels) >= min(0.8 * width, size / 2):
-            self.marks = Marks(drawn, self.weights, trainer)
-            x = np.concatenate([drawn.source[drawn.rows], self.marks.images])
-            self._samples = drawn.like(x, np.zeros(len(x)))
+    """For classification and regression. Of any other task, only the loss is known to mean something."""
 
-    def logits(self, model: Tensor) -> Array:
-        logits: Array = self.trainer.predict(model, self._samples).double().numpy()
-        logits -= logits.mean(1, keepdims=True)
-        return logits
+    def __init__(self, trainer: Trainer, samples: Samples, own: Tensor) -> None:
+        task = trainer.task
+        assert isinstance(task, Supervised)
+        self._trainer, self._task, self._samples, self._targets = (
+            trainer,
+            task,
+            samples,
+            torch.tensor(samples.y),
+        )
+        self._has_classes = task.wants == "classes" and not self._targets.is_floating_point()
+        #: The outputs of the receiver's model.
+        self.own = self.outputs(own)
+        #: For the usual losses, these are the labels: one-hot rows, or the numbers to predict.
+        self._labels = centered(self.descent(torch.zeros_like(self.own))).flatten()
+        #: In how many independent ways the labels of these samples differ.
+        self.dimensions = len(np.unique(samples.y)) - 1 if self._has_classes else self.own[0].numel()
 
-    def read(self, model: Tensor) -> Reading | None:
-        """None if the model's answers are not finite."""
-        with np.errstate(invalid="ignore"):
-            everything = self.logits(model)
-        if not np.isfinite(everything).all():
-            return None
-        count, width = len(self.y), everything.shape[1]
-        logits, marked = everything[:count], everything[count:]
-        shape = logits - self.weights @ logits
-        scale = self.size(shape)
-        rows = np.arange(count)
-        true = logits[rows, self.y]
-        skill = self.weights @ shape[rows, self.y] / (scale * np.sqrt(width - 1))
-        means = self._means[self._judged]
-        gaps = true[:, None] - logits[:, self.classes]
-        mean = means @ gaps
-        variance = np.maximum(means @ gaps**2 - mean**2, (0.1 * scale) ** 2)
-        apart = (mean + mean.T) / np.sqrt(2 * (variance + variance.T))
-        answers = [each / scale for each in self.marks.answers(model, marked)] if self.marks else []
-        return Reading(logits, shape, scale, float(skill), means @ true / scale, mean, apart, answers)
+    @staticmethod
+    def suits(trainer: Trainer) -> bool:
+        return isinstance(trainer.task, Supervised) and trainer.task.wants != "any"
 
-    def by_class(self, values: Array) -> Array:
-        """For each sample, the mean over its class."""
-        means: Array = (self._means @ values)[self._row]
-        return means
+    def outputs(self, model: Tensor) -> Tensor:
+        """A number that is added to all of a sample's logits means nothing, and is taken out."""
+        outputs = self._trainer.predict(model, self._samples)
+        return outputs - outputs.mean(-1, keepdim=True) if self._has_classes else outputs
 
-    def inner(self, first: Array, second: Array) -> float:
-        return float((self.weights @ (first * second)).mean())
+    def descent(self, outputs: Tensor) -> Tensor:
+        """The change of the outputs that lowers the task's loss fastest."""
+        with torch.enable_grad():
+            outputs = outputs.detach().requires_grad_()
+            return -torch.autograd.grad(self._task.criterion(outputs, self._targets), outputs)[0]
 
-    def size(self, logits: Array) -> float:
-        return float(np.sqrt(self.inner(logits, logits))) + TINY
+    def correlation(self, outputs: Tensor) -> float:
+        """With the labels. A sender with skewed data favors some classes, so each one's mean is taken out."""
+        return float(torch.cosine_similarity(centered(outputs).flatten(), self._labels, 0, TINY))
+
+
+def gains(change: Tensor, descent: Tensor) -> Tensor:
+    """How much a change of the outputs lowers each sample's loss, to first order."""
+    return (change * descent).reshape(len(change), -1).sum(1)
+
+
+def centered(outputs: Tensor) -> Tensor:
+    return outputs - outputs.mean(0)
+
+
+def length(values: Tensor) -> float:
+    """Infinite where a value is not finite."""
+    return math.inf if math.isnan(norm := float(torch.linalg.vector_norm(values))) else norm
+
+
+def standard_errors(values: Tensor) -> float:
+    """The mean of the values over its standard error: Student's t."""
+    return float(values.mean() / (values.std() + TINY)) * math.sqrt(len(values)) if len(values) > 1 else 0.0

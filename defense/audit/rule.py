@@ -1,6 +1,5 @@
-"""waflnet's own defense. docs/defenses.md says what each test is for, and what gets past them."""
+"""A model counts as far as training explains it. docs/defenses.md gives the reasons, and where this fails."""
 
-import math
 from typing import Annotated, Any
 
 import numpy as np
@@ -9,60 +8,51 @@ from torch import Tensor
 
 from waflnet.core.data.store import Array
 from waflnet.core.errors import InputError
-from waflnet.defense.audit.case import SKILLED, Case, compare, fault, ramp, refusal
-from waflnet.defense.audit.node import Prime, weigh_at_node
-from waflnet.defense.audit.probe import Probe, Reading
-from waflnet.defense.audit.server import weigh_at_server
-from waflnet.defense.audit.triggers import TINY
+from waflnet.core.layout import is_finite
+from waflnet.defense.audit.doubts import MEMORY, MOST, SIZE, TINY, Finding
+from waflnet.defense.audit.node import examine_at_node
+from waflnet.defense.audit.probe import Probe
+from waflnet.defense.audit.server import Upload, doubts_of_skill, examine_at_server, measure_uploads
 from waflnet.defense.base import Context, Defense, Verdict
+from waflnet.defense.common.selection import require_trainer
 
 LEAST_SAMPLES = 20
-#: Radii around the receiver's model, relative to each weight matrix: for a stranger, and in the long run.
-FAR, NEAR = 2.0, 0.3
-#: The pull from afar, in lengths of the receiver's model, that takes a radius most of the way to NEAR.
-CREDIT = 3.0
-#: A sender's gain is clipped to at most 1 + SWELL/scale², so that logits cannot grow exponentially.
-SWELL = 12.0
-#: The spikes at which trust is gone and at which it is whole.
-SPIKE = (1.2, 1.0)
-#: The share of distrust and of failures that is left after a meeting, and the failures that ban a sender.
-MEMORY, MOST_FAILURES = 0.9, 2.5
+#: For each of the four doubts.
+REASONS = (
+    "it differs by more than training explains",
+    "it differs in another way than training would",
+    "it does harm on the receiver's samples",
+    "it answers far worse than another sender",
+)
 
 
 class Audit(Defense):
-    """Tests each model on a few of the receiver's samples, bounds its pull, and remembers its sender.
+    """Lets a model count as far as its difference from the receiver's looks like honest training.
 
-    It needs no honest majority and no count of attackers. At the server it uses the clean `server.samples`.
+    A node compares with its own training, and the server with its other clients. Both try each model on
+    `samples` of their own: by default, a node on a batch, and the server on all of `server.samples`.
     """
 
-    uses_samples = needs_labels = True
-    # Slots stay out of the checkpoints of a user's subclass, which must not hold the receiver's samples.
-    __slots__ = ("_factors", "_probe")
+    uses_samples = needs_loss = True
 
-    def __init__(self, samples: Annotated[int, Field(ge=LEAST_SAMPLES)] = 200) -> None:
+    def __init__(self, samples: Annotated[int, Field(ge=LEAST_SAMPLES)] | None = None) -> None:
         self.samples = samples
-        self.failures: dict[str, float] = {}
-        self.trust: dict[str, float] = {}
-        self.spent: dict[str, float] = {}
-        #: The sum of all pulls so far.
-        self.age = 0.0
-        self.prime = Prime()
-        self._probe: Probe | None = None
+        #: By sender, the moving averages of its doubts, and how many meetings they stand for.
+        self.doubts: dict[str, tuple[list[float], float]] = {}
+        #: At a node, its model as it last sent it, and the part of its training that it has not shared yet.
+        self.sent: Tensor | None = None
+        self.unshared: Tensor | None = None
+        #: At the server, the last upload of each of the latest clients.
+        self.recent: dict[str, list[float]] = {}
+        #: What an earlier rule of this name remembered, until the run has said that it no longer holds.
+        self.replaced: object = None
         self._factors: list[float] = []
 
     def state_dict(self) -> dict[str, Any]:
-        return {
-            "failures": self.failures,
-            "trust": self.trust,
-            "spent": {s: float(v) for s, v in self.spent.items()},
-            "age": self.age,
-            "accuracy": self.prime.accuracy,
-            "separations": self.prime.separations.tolist(),
-        }
+        return {name: getattr(self, name) for name in ("doubts", "sent", "unshared", "recent", "replaced")}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.failures, self.trust, self.spent = state["failures"], state["trust"], state["spent"]
-        self.age, self.prime = state["age"], Prime(state["accuracy"], np.array(state["separations"]))
+        vars(self).update({name: state[name] for name in Audit.state_dict(self)})
 
     def check(self, senders: int, at_server: bool, samples: int) -> None:
         if at_server and samples < LEAST_SAMPLES:
@@ -71,68 +61,85 @@ class Audit(Defense):
                 f"set server.samples to {LEAST_SAMPLES} or more (the default is 200)"
             )
 
-    def screen(self, models: Tensor, context: Context) -> list[Verdict] | None:
-        probe, self._factors = self._probe_for(context), []
-        if (own := probe.read(context.own)) is None:
-            context.notes.append("audit: the receiver's own answers are not finite, so nobody is judged")
-            return None
+    def trained(self, before: Tensor, after: Tensor) -> None:
+        self.sent, step = after, after - before
+        self.unshared = (
+            step if self.unshared is None or not is_finite(self.unshared) else step.add_(self.unshared)
+        )
+
+    def screen(self, models: Tensor, context: Context) -> list[Verdict]:
+        if self.replaced is not None:
+            context.notes.append(
+                f"audit: the new rule of release 0.3.0 holds from round {context.round}, and starts afresh"
+            )
+            self.replaced = None
         senders = context.senders or [str(row) for row in range(len(models))]
-        cases = compare(senders, models, context.own, own, probe, self.age)
-        known = [case for case in cases if case]
-        faults = [
-            fault(case, known, own, probe, context.at_server) if case else refusal("answers are not finite")
-            for case in cases
-        ]
-        verdicts = [self._remember(sender, found) for sender, found in zip(senders, faults, strict=True)]
-        passed = {row: case for row, case in enumerate(cases) if case and verdicts[row] is None}
-        if passed:
-            weights = np.ones(len(cases)) if context.weights is None else context.weights.double().numpy()
-            self._admit(list(passed.values()), weights[list(passed)], own, probe, context)
-        return [verdict or passed[row].verdict() for row, verdict in enumerate(verdicts)]
+        if (findings := self._examine(models, senders, context)) is None:
+            self._factors = [0.0] * len(models)
+            return [Verdict(True, "audit: it counts 0%, since the receiver has not trained yet")] * len(
+                models
+            )
+        means = np.array([self._remember(*each) for each in zip(senders, findings, strict=True)])
+        # A node's tests are rough, so they can make up for each other.
+        doubts = means.max(1) if context.at_server else means.sum(1)
+        trust, clipped = (
+            np.clip(1 - doubts, 0, 1),
+            np.array([SIZE / max(SIZE, each.size) for each in findings]),
+        )
 
-    def weigh(self, models: Tensor, context: Context) -> list[float] | None:
-        factors, self._factors = self._factors, []
-        return factors or None
+        # What a doubted sender loses goes to the others. The server slows down only if it doubts them all.
+        weights = np.ones(len(models)) if context.weights is None else context.weights.double().numpy()
+        itself = 0 if context.at_server else 1
+        parts = trust * clipped / max(weights @ trust + itself, weights.mean() * context.at_server, TINY)
+        self._factors = (parts[trust > 0] * (weights[trust > 0].sum() + itself)).tolist()
+        if self.unshared is not None:
+            self.unshared = self.unshared * (1 - context.rate * float(weights @ parts))
+        return [*map(_verdict, doubts.tolist(), means.argmax(1).tolist(), (trust * clipped).tolist())]
 
-    def _probe_for(self, context: Context) -> Probe:
-        if not context.data or context.trainer is None:
-            raise InputError("audit tests models on samples: give the Context data and a trainer")
-        probe = self._probe
-        if probe is None or probe.data is not context.data or probe.trainer is not context.trainer:
-            probe = self._probe = Probe(context.data, self.samples, context.trainer)
-        return probe
+    def weigh(self, models: Tensor, context: Context) -> list[float]:
+        return self._factors
 
-    def _remember(self, sender: str, found: Verdict | None) -> Verdict | None:
-        failures = self.failures[sender] = MEMORY * self.failures.get(sender, 0.0) + (found is not None)
-        if found is None and failures > MOST_FAILURES:
-            return refusal("its sender failed too often of late", failures, high=MOST_FAILURES)
-        return found
-
-    def _admit(self, cases: list[Case], weights: Array, own: Reading, probe: Probe, context: Context) -> None:
-        """Scale the differences so that their plain mean is the clipped one, weighted by trust."""
-        for case in cases:
-            case.spent = self.spent.get(case.sender, 0.0)
-            case.step, case.trust = _reach(case, own, context.at_server), ramp(case.spike, SPIKE)
+    def _examine(self, models: Tensor, senders: list[str], context: Context) -> list[Finding] | None:
+        trainer, data = require_trainer("audit", context)
+        count = self.samples or (
+            len(data) if context.at_server else max(LEAST_SAMPLES, trainer.training.batch_size)
+        )
+        samples, work = data[context.rng.permutation(len(data))[:count]], [1.0] * len(models)
+        if context.samples is not None and not trainer.training.local_steps:
+            work = (context.samples.clamp(min=1) / len(data)).tolist()
+        if not (self.doubts or Probe.suits(trainer)):
+            context.notes.append(
+                "audit: the task has no labels, so it judges by the weights and the loss alone"
+            )
         if not context.at_server:
-            weigh_at_node(cases, own, probe, self.prime, self.age)
-        for case in cases:  # a doubt that comes up at every meeting compounds
-            case.trust *= 1 - MEMORY * (1 - self.trust.get(case.sender, 1.0))
-        if context.at_server:
-            weigh_at_server(cases, weights, context.own, own, probe)
-        myself = 0 if context.at_server else 1
-        total = weights @ [case.trust for case in cases] + myself
-        self._factors = [float(case.step * case.trust * (weights.sum() + myself) / total) for case in cases]
-        for case, weight in zip(cases, weights, strict=True):
-            moved = float(context.rate * weight * case.step * case.trust / total)
-            self.age += moved
-            self.trust[case.sender] = float(case.trust)
-            self.spent[case.sender] = max(0.0, case.spent + moved * (case.distance - NEAR))
+            if self.sent is None or self.unshared is None:
+                return None
+            return examine_at_node(models, work, self.sent, self.unshared, trainer, samples)
+
+        trust = np.clip([1 - max(self.doubts.get(sender, ([0.0], 0))[0]) for sender in senders], TINY, 1)
+        shares = context.shares(len(models)).numpy() * trust
+        uploads = measure_uploads(
+            models, work, context.own, (shares / shares.sum()).tolist(), trainer, samples
+        )
+        unskilled = doubts_of_skill(uploads)
+        for sender, upload, doubt in zip(senders, uploads, unskilled, strict=True):
+            self.recent.pop(sender, None)
+            self.recent |= {sender: [*upload]} if doubt < 1 else {}
+        self.recent = dict([*self.recent.items()][-max(len(models), round(1 / (1 - MEMORY))) :])
+        return examine_at_server(
+            uploads, unskilled, [Upload(*row) for row in self.recent.values()] or uploads
+        )
+
+    def _remember(self, sender: str, finding: Finding) -> Array:
+        old, meetings = self.doubts.get(sender, ([0.0] * len(REASONS), 0.0))
+        now, meetings = np.nan_to_num(finding.doubts, nan=MOST).clip(-MOST, MOST), MEMORY * meetings + 1
+        mean: Array = old + (now - old) / meetings
+        self.doubts[sender] = mean.tolist(), meetings
+        return mean
 
 
-def _reach(case: Case, own: Reading, at_server: bool) -> float:
-    """Honest models start far apart and grow together, so the radius shrinks with each pull from afar."""
-    credit = 0 if at_server and own.skill > SKILLED else math.exp(-((case.spent / CREDIT) ** 2))
-    step = min(1.0, (NEAR + (FAR - NEAR) * credit) / (case.distance + TINY))
-    if own.skill > SKILLED and case.gain > 1:
-        step = min(step, SWELL / own.scale**2 / (case.gain - 1))
-    return step
+def _verdict(doubt: float, test: int, part: float) -> Verdict:
+    reason = REASONS[test if doubt > 0 else 0]
+    if doubt < 1:
+        reason = f"it counts {part:.0%}, since {reason}" if part < 1 else "passes"
+    return Verdict(doubt < 1, f"audit: {reason}", doubt, high=1.0)

@@ -1,90 +1,102 @@
-"""How `audit` weighs senders at the server, whose samples no model was trained on."""
+"""The tests of `audit` at the server, which compares each client with the others and with clean samples."""
 
-import numpy as np
+import math
+from collections.abc import Sequence
+from statistics import median
+from typing import NamedTuple
+
+import torch
 from torch import Tensor
 
-from waflnet.core.data.store import Array
-from waflnet.defense.audit.case import Case
-from waflnet.defense.audit.probe import Probe, Reading
-from waflnet.defense.audit.triggers import TINY
+from waflnet.core.data.store import Samples
+from waflnet.core.training.trainer import Trainer
+from waflnet.defense.audit.doubts import (
+    MARGIN,
+    MOST,
+    NEGLECTED,
+    SIZE,
+    TINY,
+    Finding,
+    allowance,
+    doubt_of_ratio,
+)
+from waflnet.defense.audit.probe import Probe, centered, gains, length, standard_errors
 
-#: Logits are cooled to this size, so that every sample counts and not only the few wrong ones.
-SOFTNESS = 1.5
-#: A change of loss is believed from this many standard errors.
-SIGNIFICANT = 2.0
-PASSES, RETRIES = 8, 4
-#: A sender that changes less than this share of what the least of the helpful ones does only dilutes them.
-IDLE = 0.15
-
-
-def weigh_at_server(cases: list[Case], weights: Array, vector: Tensor, own: Reading, probe: Probe) -> None:
-    clipped = [probe.read(vector + c.step * c.difference) if c.step < 1 else c.reading for c in cases]
-    mixture = Mixture(probe, own, [reading or own for reading in clipped])
-    trust = mixture.weigh(weights, np.array([case.trust for case in cases]))
-    # Models that pass one by one can still mix badly. Then those that move the model most are to blame.
-    lengths = np.array([case.step * case.distance for case in cases])
-    for _ in range(RETRIES):
-        pulls = weights * trust / (weights @ trust)
-        mixed = vector.clone()
-        for case, pull in zip(cases, pulls, strict=True):
-            mixed.add_(case.difference, alpha=case.step * pull)
-        if (reading := probe.read(mixed)) and not mixture.is_worse(reading):
-            break
-        trust = np.where(lengths > 1.25 * pulls @ lengths, 0.05 * trust, trust)
-        for case in cases:
-            case.step /= 2
-    for case, value in zip(cases, trust.tolist(), strict=True):
-        case.trust = value
+#: A task without labels gives only the mean loss of some samples, so its t-test is over this many groups.
+GROUPS = 10
 
 
-class Mixture:
-    """The loss of own + Σ wⱼ·(modelⱼ − own), with the logits taken as linear in the weights w."""
-
-    def __init__(self, probe: Probe, own: Reading, readings: list[Reading]) -> None:
-        self._probe, self._own = probe, own.logits
-        self._changes = np.stack([r.logits - own.logits for r in readings])
-        self._heat = max(1.0, own.scale / SOFTNESS)
-
-    def weigh(self, shares: Array, trust: Array) -> Array:
-        """Lower the trust in each sender that raises the loss, until none does.
-
-        Nobody gains weight by lowering it: that would hand the model to whoever trains hardest.
-        """
-        for _ in range(PASSES):
-            harm = self._harm(shares * trust)
-            if harm.max() <= SIGNIFICANT:
-                break
-            trust = trust * np.exp(-np.clip(harm - SIGNIFICANT, 0, 1))
-        sizes = np.array([self._probe.size(change) for change in self._changes])
-        if (helpful := harm < -SIGNIFICANT).any():
-            trust = np.where(sizes < IDLE * sizes[helpful].min(), np.minimum(trust, 0.05), trust)
-        return trust
-
-    def is_worse(self, reading: Reading) -> bool:
-        """Whether a model has a clearly higher loss than the receiver's own."""
-        rows = np.arange(len(self._own)), self._probe.y
-        rise = self._log_softmax(self._own)[rows] - self._log_softmax(reading.logits)[rows]
-        return bool(_t(rise[None], self._probe.weights)[0] > 1.5 * SIGNIFICANT)
-
-    def _harm(self, weights: Array) -> Array:
-        """The slope of the loss along each sender's change, in standard errors."""
-        mixed = self._own + np.tensordot(weights / weights.sum(), self._changes, 1)
-        rows = np.arange(len(mixed)), self._probe.y
-        log = self._log_softmax(mixed)
-        error = np.exp(log)
-        error[rows] -= 1
-        # The classes that do worst count most, so that gains on nine cannot pay for the loss of one.
-        care = self._probe.weights * (self._probe.by_class(-log[rows]) + TINY)
-        return _t(np.einsum("knc,nc->kn", self._changes, error), care / care.sum())
-
-    def _log_softmax(self, logits: Array) -> Array:
-        cooled = (logits - logits.max(1, keepdims=True)) / self._heat
-        result: Array = cooled - np.log(np.exp(cooled).sum(1, keepdims=True))
-        return result
+class Upload(NamedTuple):
+    #: Its client's number of steps, in any unit.
+    work: float
+    #: How far it is from the global model, in weights and in outputs.
+    distance: float
+    change: float
+    #: The change of the centered outputs for each unit of distance.
+    effect: float
+    #: In standard errors, how much more of it would lower the loss of the aggregate.
+    help: float
+    #: The correlation of its outputs with the labels.
+    skill: float
 
 
-def _t(values: Array, weights: Array) -> Array:
-    """Each row's weighted mean over its standard error."""
-    mean = values @ weights
-    t: Array = mean / (np.sqrt((values - mean[:, None]) ** 2 @ weights**2) + TINY)
-    return t
+def measure_uploads(
+    models: Tensor, work: list[float], own: Tensor, shares: list[float], trainer: Trainer, samples: Samples
+) -> list[Upload]:
+    """`shares` are those of the models in a first, clipped aggregate."""
+    distances = [length(model - own) for model in models]
+    radius, mean = SIZE * median(distances), own.clone()
+    for model, share, distance in zip(models, shares, distances, strict=True):
+        if distance < math.inf:  # each is judged as if it were not in the aggregate yet
+            mean.add_(model - own, alpha=share * min(1, radius / (distance + TINY)) * (1 - 1 / len(models)))
+    rows = []
+    if Probe.suits(trainer):
+        probe = Probe(trainer, samples, own)
+        descent = probe.descent(probe.outputs(mean))
+        for model, distance in zip(models, distances, strict=True):
+            change = (outputs := probe.outputs(model)) - probe.own
+            effect, help = (
+                length(centered(change)) / (distance + TINY),
+                standard_errors(gains(change, descent)),
+            )
+            rows.append([distance, length(change), effect, help, probe.correlation(outputs)])
+    else:
+        groups = [samples[start::GROUPS] for start in range(GROUPS)]
+        base = torch.tensor([trainer.loss(mean, group) for group in groups])
+        for model, distance in zip(models, distances, strict=True):
+            more = mean + (model - own) / max(len(models), GROUPS)
+            losses = torch.tensor([trainer.loss(more, group) for group in groups])
+            rows.append([distance, distance, 1.0, standard_errors(base - losses), 0.0])
+    finite = torch.tensor(rows, dtype=torch.float64).nan_to_num(0, 1 / TINY, 0).tolist()
+    return [Upload(steps, *row) for steps, row in zip(work, finite, strict=True)]
+
+
+def doubts_of_skill(uploads: Sequence[Upload]) -> list[float]:
+    """This test needs no honest majority. A model that is far away sets no standard, however good it is."""
+    limit = MOST * SIZE * median(each.distance for each in uploads)
+    best = max(each.skill for each in uploads if each.distance <= limit)
+    return [
+        min(doubt_of_ratio(best / max(each.skill, TINY)), (best - each.skill) / MARGIN - 1)
+        for each in uploads
+    ]
+
+
+def examine_at_server(
+    uploads: Sequence[Upload], unskilled: list[float], recent: Sequence[Upload]
+) -> list[Finding]:
+    """The typical client is the median of the `recent` ones."""
+    work = median(each.work for each in recent)
+    sizes = [
+        (each.distance / allowance(each.work / work), each.change / allowance(each.work / work))
+        for each in (*recent, *uploads)
+    ]
+    distance, change = (median(values[: len(recent)]) + TINY for values in zip(*sizes, strict=True))
+    effect, help = median(each.effect for each in recent) + TINY, median(each.help for each in uploads)
+    findings = []
+    for each, skill, (weights, outputs) in zip(uploads, unskilled, sizes[len(recent) :], strict=True):
+        size = max(weights / distance, outputs / change)
+        far, idle = doubt_of_ratio(size), (1 - each.effect / effect) / MARGIN - 1 if each.distance else 0.0
+        if each.help - help > NEGLECTED and size < MOST * SIZE:  # it holds what the global model lacks
+            far = skill = -MOST
+        findings.append(Finding(size, (far, idle, -each.help - 1, skill)))
+    return findings

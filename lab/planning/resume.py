@@ -65,6 +65,20 @@ def rewind(plan: Plan, say: Callable[[str], None] = lambda text: None) -> int:
     return max(last, 0)
 
 
+def report_new_rules(plan: Plan, round: int, say: Callable[[str], None]) -> None:
+    """Says so if the checkpoints of that round are of the `audit` that format 1 had."""
+    scenario, owners = plan.scenario, _owners(plan, round) if round else []
+    judges = {
+        plan.nodes[0]: scenario.gossip.defense,
+        SERVER: scenario.server.defense if scenario.server else [],
+    }
+    audits = [
+        id for id, chain in judges.items() if id in owners and any(spec.kind == "audit" for spec in chain)
+    ]
+    if audits and checkpoint.load(plan.folder, audits[0], round)["defense"].get("format") == 1:
+        say(f"audit is another rule since release 0.3.0. The new one holds from round {round + 1}")
+
+
 def is_finished(plan: Plan) -> bool:
     """Whether everybody's records and final model are there and whole. A sweep keeps only `models/`."""
     folder = plan.folder

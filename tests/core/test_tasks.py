@@ -319,7 +319,11 @@ class ByHand(Denoise):
         (Y, {"training": {"schedule": {"every": 5}}}, "go with `kind: step`"),
         (Y, {"training": {"schedule": {"final": 0.5}}}, "go with `kind: cosine`"),
         (VALUES, {"task": "regression", "model": nn.Linear(4, 2)}, r"must give the shape \(2,\)"),
-        (VALUES, {"task": "regression", "gossip": {"defense": "audit"}}, "audit needs a class for each"),
+        (
+            VALUES,
+            {"task": "regression", "attackers": {"attack": {"kind": "mole", "classes": [0, 1]}}},
+            "mole needs a class for each",
+        ),
         (
             VALUES,
             {"task": "regression", "attackers": {"attack": "label-flip", "targets": 0}},

@@ -14,7 +14,7 @@ import numpy as np
 from waflnet.attacker.registry import ATTACKS
 from waflnet.core.plugins.registry import Spec
 from waflnet.studies.arena import data, networks
-from waflnet.studies.arena.attacks import Fields, draw_attacks
+from waflnet.studies.arena.attacks import MOLES, Fields, draw_attacks
 from waflnet.studies.arena.lots import Lots
 
 #: Seeds from this one on are tuning draws, which score on held-out training rows. Lower ones are fresh.
@@ -77,11 +77,12 @@ class Setting:
         return "; ".join(f"{name}: {value}" for name, value in self.factors.items())
 
     def scenario(self, defense: Any = "none", attack: Any = None) -> Fields:
-        """The fields of one run. An attack that needs the honest models gets all of them."""
+        """The fields of one run. An attack that can use the honest models gets all of them."""
         fields = deepcopy(self.fields)
         fields["server" if self.at_server else "gossip"]["defense"] = defense
         if attack is not None:
-            hears = "honest" in getattr(ATTACKS.find(Spec.model_validate(attack).kind), "knows", ())
+            kind = Spec.model_validate(attack).kind
+            hears = kind in MOLES or "honest" in getattr(ATTACKS.find(kind), "knows", ())
             fields["attackers"] = [each | {"attack": attack, "eavesdrop": hears} for each in self.attackers]
         return fields
 

@@ -18,6 +18,7 @@ CLIENTS, ATTACKERS = 8, (2, 4, 6)
 #: The data, the model, and the trials for each start and partition.
 TASKS = (("mnist", "mlp", 12), ("fashion-mnist", "mlp", 12), ("mnist", "cnn", 6))
 QUICK_TASKS = (("mnist-sample", "mlp", 1),)
+WRONG = {"mnist": "fashion-mnist", "fashion-mnist": "mnist", "mnist-sample": "fashion-mnist-sample"}
 #: By task, start and partition, the counts of `verdicts`, and of trials that were `REFUSED`.
 Counts = dict[tuple[str, ...], Counter[str]]
 
@@ -52,11 +53,16 @@ def _cells(chain: Chain, quick: bool) -> list[Cell]:
                 "training": {"self_epochs": 1, "epochs": 0},
                 "checkpoint": {"every": 0},
                 "server": {"defense": chain, "clients": list(range(CLIENTS))},
-                "attackers": [{"id": id, "attack": kind} for id, kind in enumerate(kinds)],
+                "attackers": [{"id": id, "attack": _attack(kind, name)} for id, kind in enumerate(kinds)],
             }
             labels = {"task": f"{name}, {model}", "start": start, "partition": partition}
             made.append(Cell(labels, parse_scenario(fields, Path.cwd())))
     return made
+
+
+def _attack(kind: str, data: str) -> dict[str, str]:
+    """The attacker cannot tell from the arena's loader which data set would be a wrong one."""
+    return {"kind": kind} | ({"data": WRONG[data]} if kind == "wrong-dataset" else {})
 
 
 def table(rule: str, counts: Counts) -> Table:

@@ -12,10 +12,8 @@ from support import ROOT, assert_same_bits
 
 import waflnet
 from waflnet.core.migration import MOVED, PluginUnpickler
-from waflnet.core.plugins import loader
 from waflnet.core.plugins.registry import Registry
 from waflnet.core.scenario.text import parse_yaml
-from waflnet.core.storage import checkpoint
 
 QUIET = {"quiet": True, "report": False}
 
@@ -63,14 +61,21 @@ def test_state_of_format_1_resumes_as_an_undisturbed_run(project, engine, name, 
     changes = options["overrides"] | {"rounds": 5}
     assert waflnet.branch(folder, project / "branch", overrides=changes, engine=engine, **QUIET).models
     longer = waflnet.resume(folder, **options, report=False)
-    assert "Resuming after round 4" in "".join(capsys.readouterr())
+    said = "".join(capsys.readouterr())
+    assert "Resuming after round 4" in said
+    if name == "built-in":  # it has audit and mole, which are others now
+        assert "The new one holds from round 5" in said
+        notes = {(row["round"], row["detail"]) for row in longer.table("events") if "audit" in row["detail"]}
+        assert notes == {(5, "audit: the new rule of release 0.3.0 holds from round 5, and starts afresh")}
+        old = waflnet.load(project / "branch").verdicts
+        assert [row for row in longer.verdicts if row["round"] < 5] == [
+            row for row in old if row["round"] < 5
+        ]
+        assert longer.status == "finished"
+        return
     whole = waflnet.resume(replayed, **options, **QUIET)
     # The first four rounds come from another processor, which may round differently.
     torch.testing.assert_close(longer.models, whole.models, rtol=0, atol=2e-5)
-    # What audit and mole remember would take longer to show in the models.
-    for id, part in [("0", "defense"), ("m0", "attack")] * (name == "built-in"):
-        states = [checkpoint.load(each.plan.folder, id, 8)[part]["states"] for each in (longer, whole)]
-        torch.testing.assert_close(*states, rtol=1e-3, atol=1e-4)
     assert [row["accepted"] for row in longer.verdicts[-9:]] == [
         row["accepted"] for row in whole.verdicts[-9:]
     ]
@@ -85,7 +90,7 @@ def test_a_branch_keeps_its_parents_step_where_a_new_run_would_get_another(proje
     assert (branch.status, branch.plan.step.sparse) == ("finished", False)
 
 
-def test_an_old_run_gains_no_metric_and_a_subclass_of_audit_keeps_its_memory(project, engine):
+def test_an_old_run_gains_no_metric_and_a_subclass_of_audit_says_that_its_rule_is_new(project, engine):
     folder, data = project / "runs/skewed", {"data.file": str(project / "skewed.npz")}
     fields = parse_yaml((folder / "scenario.yaml").read_bytes())
     fields["gossip"]["defense"] = f"{project}/strict.py:Strict"
@@ -98,10 +103,7 @@ def test_an_old_run_gains_no_metric_and_a_subclass_of_audit_keeps_its_memory(pro
     ):
         assert list(later.plan.metrics) == ["accuracy", "loss"]
         assert "f1" not in later.metrics[-1]
-        refused = [row["round"] for row in later.verdicts if row["sender"] == "m0" and not row["accepted"]]
-        assert refused[:2] == [1, 2]
-        (saved,) = loader.unpickle(checkpoint.load(later.plan.folder, "0", 5)["defense"]["pickled"])
-        assert max(saved["failures"].values()) == pytest.approx(sum(0.9 ** (5 - round) for round in refused))
+        assert any("the new rule of release 0.3.0" in row["detail"] for row in later.table("events"))
 
 
 def test_kinds_that_have_gained_options_since_a_run_began(run, engine, tmp_path, monkeypatch):

@@ -1,0 +1,37 @@
+"""The six constants of `audit`. A model counts in full up to a doubt of 0, and is refused from 1."""
+
+import math
+from typing import NamedTuple
+
+#: How many times larger than training explains a model's difference from the receiver's may be.
+SIZE = 1.8
+#: The change of a cosine, a correlation or a relative size that is worth a doubt of 1.
+MARGIN = 0.2
+#: The least cosine between that difference and the reverse of a node's own training.
+COSINE = 0.25
+#: By how many standard errors a client must help more than the typical one, to be taken as neglected.
+NEGLECTED = 5.0
+#: The share of what is known about a sender that is kept at each meeting.
+MEMORY = 0.9
+#: The largest doubt, and the largest credit, that one meeting can give in one test.
+MOST = 3.0
+#: Keeps a ratio finite where there is nothing to compare with.
+TINY = 1e-30
+
+
+class Finding(NamedTuple):
+    """What one model shows."""
+
+    #: How many times larger than training explains its difference from the receiver's model is.
+    size: float
+    #: About its size, its direction, the harm that it does, and its skill.
+    doubts: tuple[float, float, float, float]
+
+
+def doubt_of_ratio(ratio: float) -> float:
+    return math.log(max(ratio, 1) / SIZE) / MARGIN
+
+
+def allowance(work: float) -> float:
+    """With `work` times as many steps, a model moves between √work and `work` times as far."""
+    return max(work, math.sqrt(work))
