@@ -83,7 +83,7 @@ def beside(
 
 def threads_of(peer: str, row: str, options: Options) -> int:
     """The fastest number. Flower fills the cores with workers, and the loop's MLP is slower on two."""
-    return options.threads or (1 if peer == "flower" or row in ("paper", "own") else CORES)
+    return options.threads or (1 if peer == "flower" or row in ("paper", "own", "own-dropout") else CORES)
 
 
 def title(peer: str, row: str, options: Options) -> str:
@@ -176,20 +176,21 @@ def short_run(name: str, folder: Path, options: Options) -> Lines:
 def further_node(name: str, folder: Path, options: Options, target: int = 20) -> Lines:
     """The difference between two rings' peaks, with the default evaluation on the whole test set."""
     peaks = {}
-    for nodes in (10, 60):
+    for nodes in (40, 100):
         words = run_command(workload(name), folder / str(nodes), [*options.set, f"topology.nodes={nodes}"])
         with Command([*words, "--no-report"]) as command:
             peaks[nodes] = command.peak_memory()
-    each = (peaks[60] - peaks[10]) / 50
+    each = (peaks[100] - peaks[40]) / 60
     verdict = f"{target} MiB: {'met' if each <= target else 'missed'}"
     yield "Peak memory for each further node", spread([each], " MiB"), "", "", "", verdict
-    yield "Peak memory of ten nodes", spread([peaks[10]], " MiB")
+    yield "Peak memory of 100 nodes", spread([peaks[100]], " MiB")
 
 
 #: The numbers are the ratios that waflnet aims for.
 ROWS: dict[str, Callable[[str, Path, Options], Lines]] = {
     "paper": partial(speed, flower=7, loop=None, tcp=True),
     "own": partial(speed, flower=2.5, loop=None),
+    "own-dropout": partial(speed, flower=2.5, loop=None),
     "lenet": partial(speed, flower=2, loop=2),
     "fedavg-cnn": partial(speed, flower=2, loop=2),
     "cnn": partial(speed, flower=2, loop=2),

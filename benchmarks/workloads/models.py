@@ -16,6 +16,17 @@ class UsersModel(nn.Module):
         return self.fc2(F.leaky_relu(self.fc1(x.flatten(1))))
 
 
+class DropoutModel(nn.Module):
+    """The same size with a norm and dropout, so that only autograd can train it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.fc1, self.norm, self.fc2 = nn.Linear(784, 128), nn.LayerNorm(128), nn.Linear(128, 10)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.fc2(F.dropout(F.relu(self.norm(self.fc1(x.flatten(1)))), 0.2, self.training))
+
+
 class LeNet(nn.Module):
     """LeNet-5 with ReLU and max pooling, for 3×32×32 images."""
 
