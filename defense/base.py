@@ -99,7 +99,7 @@ class Defense(Stateful):
         `senders` is the most that any receiver hears in a round, and `samples` the least data it holds.
         """
 
-    def trained(self, before: Tensor, after: Tensor) -> None:
+    def observe_training(self, before: Tensor, after: Tensor) -> None:
         """A node has trained its model from `before` to `after`. Do not change them in place.
 
         Under `training.init: independent`, the first call is for its own random weights, and `before` has

@@ -153,7 +153,7 @@ class Node(Participant):
 
     def report_training(self, before: Tensor) -> None:
         for defense in self.pipeline.observers:
-            defense.trained(before, self.model)
+            defense.observe_training(before, self.model)
 
     def refuse(self, senders: list[str], reason: str) -> None:
         self.note_verdicts(dict.fromkeys(senders, Verdict(False, reason)), {})

@@ -61,7 +61,7 @@ class Audit(Defense):
                 f"set server.samples to {LEAST_SAMPLES} or more (the default is 200)"
             )
 
-    def trained(self, before: Tensor, after: Tensor) -> None:
+    def observe_training(self, before: Tensor, after: Tensor) -> None:
         self.sent, step = after, after - before
         self.unshared = (
             step if self.unshared is None or not is_finite(self.unshared) else step.add_(self.unshared)

@@ -58,7 +58,7 @@ class Federation:
         return mix([audit or Audit()], models, context)
 
     def node(self):
-        (audit := Audit()).trained(self.model, self.peers[0])
+        (audit := Audit()).observe_training(self.model, self.peers[0])
         return audit
 
     def at_node(self, models, audit=None, own=None):
@@ -99,8 +99,8 @@ def test_honest_models_are_averaged_as_without_a_defense(fed):
 def test_strangers_from_independent_starts_are_averaged_too(fed):
     starts = [fed.new_trainer(seed).vector() for seed in (1, 2, 3)]
     models, audit = [fed.fit(*each) for each in zip(starts, fed.skewed, strict=False)], Audit()
-    audit.trained(torch.zeros_like(starts[0]), starts[0])
-    audit.trained(starts[0], models[0])
+    audit.observe_training(torch.zeros_like(starts[0]), starts[0])
+    audit.observe_training(starts[0], models[0])
     torch.testing.assert_close(fed.at_node(models[1:], audit, models[0]).model, torch.stack(models).mean(0))
 
 
@@ -144,7 +144,7 @@ def test_a_neighbor_cannot_cancel_an_honest_one(fed):
 
 def test_a_node_that_is_behind_follows_a_better_model_in_limited_steps(fed):
     own = fed.fit(fed.start, fed.skewed[0][:64])
-    (audit := Audit()).trained(fed.start, own)
+    (audit := Audit()).observe_training(fed.start, own)
     outcome = fed.at_node([fed.model], audit, own)
     assert accepted(outcome) == [True]
     assert 0 < (outcome.model - own).norm() <= 1.8 / 2 * (own - fed.start).norm() * 1.001
@@ -199,7 +199,7 @@ def test_without_labels_it_still_refuses_and_says_what_it_lacks(fed, at_server):
     own, *honest = (trainer.try_out(start, data[part::4], 1, 0) for part in range(4))
     audit, own = Audit(), start if at_server else own
     if not at_server:
-        audit.trained(start, own)
+        audit.observe_training(start, own)
     context = Context(own, at_server=at_server, data=data[::4], trainer=trainer)
     reversed_update = own - (honest[0] - own)
     assert accepted(mix([audit], [-own, reversed_update, *honest], context)) == [

@@ -121,7 +121,7 @@ class Training(Section):
     )
     when_alone: bool = Field(default=False, description="Train in rounds without a contact, too.")
     step: Literal["auto", "autograd"] = Field(
-        default="auto", description="`autograd` turns off the accelerated step."
+        default="auto", description="`autograd` trains with plain PyTorch, without any faster step."
     )
     threads: PositiveInt = Field(default=1, description="Threads of each participant. The bits depend on it.")
 
