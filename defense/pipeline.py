@@ -50,7 +50,11 @@ class Pipeline:
         self._is_plain = [type(defense) for defense in self.chain] == [Plain]
         self._stack = torch.empty(0)
         #: The defenses that follow a node's own training.
-        self.observers = [defense for defense in self.chain if type(defense).observe_training is not Defense.observe_training]
+        self.observers = [
+            defense
+            for defense in self.chain
+            if type(defense).observe_training is not Defense.observe_training
+        ]
 
     def mix(
         self,
