@@ -321,7 +321,7 @@ class ByHand(Denoise):
         (VALUES, {"task": "regression", "model": nn.Linear(4, 2)}, r"must give the shape \(2,\)"),
         (
             VALUES,
-            {"task": "regression", "attackers": {"attack": {"kind": "mole", "classes": [0, 1]}}},
+            {"task": "regression", "attackers": {"attack": {"kind": "mole", "classes": [0, 1]}, "targets": 0}},
             "mole needs a class for each",
         ),
         (
@@ -367,7 +367,7 @@ def test_all_attacks_and_defenses_that_need_no_labels_work_on_a_regression(run):
     with_samples = [name for name in label_free(DEFENSES) if DEFENSES.find(name).uses_samples]
     assert "fltrust" in with_samples
     for name in with_samples:
-        done = run(scenario | {"server": {"defense": name, "samples": 8}})
+        done = run(scenario | {"server": {"defense": name, "samples": 20}})
         assert np.isfinite(done.summary["metrics"]["rmse"]["server"])
 
 

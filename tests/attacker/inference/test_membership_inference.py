@@ -173,6 +173,7 @@ def test_only_the_attackers_bundle_has_the_candidates(tmp_path):
         {"server": {"defense": "none", "attack": ACTIVE}, "clock": {"mode": "async", "train_seconds": 7}},
     ],
 )
+@pytest.mark.long
 def test_an_active_attack_changes_the_run_and_resumes_to_the_bit(run, engine, changes):
     scenario = STAR | {"training": {"schedule": {"kind": "step", "every": 1, "factor": 0.5}}} | changes
     whole, part = run(scenario), run(scenario | {"rounds": 2})

@@ -88,6 +88,7 @@ def forget_data(plan):
     shutil.rmtree(Path(os.environ["WAFLNET_CACHE"], "data", plan.data), ignore_errors=True)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(int(os.environ.get("WAFLNET_DAMAGE_TRIALS", 1))))
 def test_each_file_is_damaged_in_turn(made, project, engine, seed):
     """Eight trials give each file each kind of damage, both in a finished run and in one that goes on."""
