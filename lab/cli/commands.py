@@ -168,6 +168,8 @@ def schema() -> None:
 
 def main() -> None:
     def interrupt(*_: Any) -> NoReturn:
+        # `timeout` sends the signal twice, and a second exception would break off the cleaning up.
+        signal.signal(signal.SIGTERM, lambda *_: None)
         raise KeyboardInterrupt
 
     signal.signal(signal.SIGTERM, interrupt)
