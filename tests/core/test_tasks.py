@@ -321,7 +321,10 @@ class ByHand(Denoise):
         (VALUES, {"task": "regression", "model": nn.Linear(4, 2)}, r"must give the shape \(2,\)"),
         (
             VALUES,
-            {"task": "regression", "attackers": {"attack": {"kind": "mole", "classes": [0, 1]}, "targets": 0}},
+            {
+                "task": "regression",
+                "attackers": {"attack": {"kind": "mole", "classes": [0, 1]}, "targets": 0},
+            },
             "mole needs a class for each",
         ),
         (
