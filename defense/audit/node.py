@@ -11,8 +11,8 @@ from torch import Tensor
 
 from waflnet.core.data.store import Samples
 from waflnet.core.training.trainer import Trainer
-from waflnet.defense.audit.doubts import COSINE, MARGIN, SIZE, TINY, Finding, allowance, doubt_of_ratio
-from waflnet.defense.audit.probe import Probe, gains, length, standard_errors
+from waflnet.defense.audit.doubts import COSINE, MARGIN, MOST, SIZE, TINY, Finding, allowance, doubt_of_ratio
+from waflnet.defense.audit.probe import Probe, centered, gains, length, standard_errors
 
 #: The cosine between q − p and −p.
 HONEST = math.sqrt(0.5)
@@ -42,14 +42,17 @@ def examine_at_node(
     for model, steps in zip(models, work, strict=True):
         difference, expected = model - own, HONEST * math.hypot(1, max(1, allowance(steps)))
         distance, along = length(difference), float(difference @ back)
-        size, harm = distance / own_step / expected, 0.0
+        size, harm, faint = distance / own_step / expected, 0.0, 0.0
         cosine = min(along / distance * expected, HONEST) if distance else HONEST
         if probe:
             change = probe.outputs(model) - probe.own
             size = max(size, length(change) / (length(undone) + TINY) / expected)
             added = change - min(SIZE, max(0, along / own_step)) * undone  # the part that is q's
             harm = max(-1, -probe.correlation(added) * math.sqrt(probe.dimensions) / (2 * MARGIN))
-        doubts = (max(0, doubt_of_ratio(size)), (COSINE - cosine) / MARGIN, harm, 0.0)
+            # After independent starts, this alone tells an untrained model from an honest stranger.
+            faint = length(centered(probe.own)) / (MOST * length(centered(probe.own + change)) + TINY)
+        far, untrained = (max(0, doubt_of_ratio(ratio)) for ratio in (size, faint))
+        doubts = (far, (COSINE - cosine) / MARGIN, harm, untrained)
         if sum(doubts) > 0 and is_ahead(model):
             doubts = (0.0, (COSINE - HONEST) / MARGIN, 0.0, 0.0)
         findings.append(Finding(size, doubts))

@@ -22,7 +22,7 @@ REASONS = (
     "it differs by more than training explains",
     "it differs in another way than training would",
     "it does harm on the receiver's samples",
-    "it answers far worse than another sender",
+    "it knows far less than another model",
 )
 
 

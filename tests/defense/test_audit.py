@@ -104,6 +104,12 @@ def test_strangers_from_independent_starts_are_averaged_too(fed):
     torch.testing.assert_close(fed.at_node(models[1:], audit, models[0]).model, torch.stack(models).mean(0))
 
 
+def test_an_untrained_model_is_no_honest_stranger(fed):
+    own, stranger = (fed.fit(fed.new_trainer(part).vector(), fed.skewed[part], 20) for part in (0, 1))
+    (audit := Audit()).observe_training(torch.zeros_like(own), own)
+    assert accepted(fed.at_node([fed.new_trainer(2).vector(), stranger], audit, own)) == [False, True]
+
+
 def poisons(fed, own):
     noise = torch.randn(len(own), generator=torch.Generator().manual_seed(0))
     view = View(own, torch.empty(0, len(own)), data=fed.shards[0], trainer=fed.trainer)
