@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.autograd import forward_ad
 
 from waflnet.core.data.store import Array
 from waflnet.core.training import sparse
+from waflnet.core.training.eager import is_eager, is_plain_gradient
 from waflnet.core.training.kernels import blank, round_up, sum_columns
 from waflnet.core.training.settings import sparse_below
 
@@ -69,11 +69,7 @@ def _is_usual(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
         and weight.is_cpu
         and (bias is None or (bias.dtype is torch.float32 and bias.shape == weight.shape[:1]))
         and not torch.overrides.has_torch_function((x, weight, bias))
-        and not torch.is_autocast_enabled("cpu")
-        and not torch._C._are_functorch_transforms_active()
-        and forward_ad._current_level < 0
-        and not torch.compiler.is_compiling()
-        and not torch._C._is_tracing()
+        and is_eager()
     )
 
 
@@ -94,18 +90,13 @@ def _mostly_zero(input: Tensor, outputs: int) -> tuple[Array, Array, float] | No
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
     """left·right, where `left` may have further dimensions in front."""
-    if _is_derived(left):
+    if not is_plain_gradient(left):
         return left @ right
     out = torch.empty(*left.shape[:-1], right.shape[1], dtype=torch.float32)
     rows = left.numpy().reshape(-1, len(right))
     with np.errstate(all="ignore"):
         np.dot(rows, right.numpy(), out=out.numpy().reshape(len(rows), -1))
     return out
-
-
-def _is_derived(error: Tensor) -> bool:
-    """Whether a backward pass is to be differentiated again, or is taken for several errors at once."""
-    return torch.is_grad_enabled() or not torch._C._has_storage(error)
 
 
 class _DenseLinear(torch.autograd.Function):
@@ -143,7 +134,7 @@ class _SparseLinear(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, error: Tensor) -> tuple[Tensor | None, ...]:
         (_, weight), (x, marks, level), wanted = ctx.saved_tensors, ctx.known, ctx.needs_input_grad
-        if not wanted[1] or _is_derived(error):
+        if not wanted[1] or not is_plain_gradient(error):
             return *_DenseLinear.backward(ctx, error), None
         padded = np.ascontiguousarray(error.numpy())
         sum_columns(padded, sums := np.empty(padded.shape[1], np.float32))

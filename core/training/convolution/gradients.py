@@ -7,11 +7,6 @@ import torch
 from torch import Tensor
 
 
-def is_plain_gradient(gradient: Tensor) -> bool:
-    """Whether it is neither to be differentiated again, nor a batch of gradients under `vmap`."""
-    return not torch.is_grad_enabled() and torch._C._has_storage(gradient)
-
-
 def by_autograd(
     plain: Callable[..., Tensor], inputs: Any, needed: tuple[bool, ...], gradient: Tensor
 ) -> tuple[Tensor | None, ...]:

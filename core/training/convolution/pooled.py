@@ -13,8 +13,9 @@ from torch import Tensor
 from waflnet.core.data.store import Array
 from waflnet.core.training.convolution import kernels, winograd
 from waflnet.core.training.convolution.geometry import Geometry, Pooling
-from waflnet.core.training.convolution.gradients import by_autograd, is_plain_gradient
+from waflnet.core.training.convolution.gradients import by_autograd
 from waflnet.core.training.convolution.layout import LAST, last, new_image, pixels
+from waflnet.core.training.eager import is_plain_gradient
 from waflnet.core.training.kernels import round_up
 
 

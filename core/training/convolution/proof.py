@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.autograd import forward_ad
 from torch.nn import functional
 from torch.nn.modules import module as modules
 
+from waflnet.core.training.eager import is_eager
 from waflnet.core.training.purity import HOOKS, Vocabulary, has_hooks
 
 #: These two call autograd functions of their own.
@@ -62,7 +62,10 @@ VOCABULARY = Vocabulary(_WORDS, lambda value: id(value) in _VALUES or type(value
 def is_transparent(model: nn.Module) -> bool:
     """It is asked in every call, since a task may add a hook or change a layer at any time."""
     return (
-        _is_eager() and not any(vars(modules).get(f"_global{name}") for name in HOOKS) and _is_covered(model)
+        is_eager()
+        and _is_unwatched()
+        and not any(vars(modules).get(f"_global{name}") for name in HOOKS)
+        and _is_covered(model)
     )
 
 
@@ -77,15 +80,7 @@ def _is_covered(part: nn.Module) -> bool:
     )
 
 
-def _is_eager() -> bool:
-    """Whether nothing else watches or transforms torch's operations."""
+def _is_unwatched() -> bool:
+    """Whether no other mode sees torch's operations."""
     state: Any = torch._C
-    return not (
-        torch.compiler.is_compiling()
-        or torch.is_autocast_enabled("cpu")
-        or forward_ad._current_level >= 0
-        or state._get_tracing_state()
-        or state._are_functorch_transforms_active()
-        or state._len_torch_function_stack()
-        or state._len_torch_dispatch_stack()
-    )
+    return not (state._len_torch_function_stack() or state._len_torch_dispatch_stack())

@@ -10,8 +10,8 @@ from torch import Tensor
 from waflnet.core.data.store import Array
 from waflnet.core.training.convolution import winograd_kernels as kernels
 from waflnet.core.training.convolution.geometry import Pair, lanes_for
-from waflnet.core.training.convolution.gradients import is_plain_gradient
 from waflnet.core.training.convolution.layout import new_image, pixels
+from waflnet.core.training.eager import is_plain_gradient
 from waflnet.core.training.kernels import blank
 
 
