@@ -6,13 +6,14 @@ long, and unrelated.
 """
 
 import math
+from functools import cache
 
 from torch import Tensor
 
 from waflnet.core.data.store import Samples
 from waflnet.core.training.trainer import Trainer
 from waflnet.defense.audit.doubts import COSINE, MARGIN, MOST, SIZE, TINY, Finding, allowance, doubt_of_ratio
-from waflnet.defense.audit.probe import Probe, centered, gains, length, standard_errors
+from waflnet.defense.audit.probe import Probe, centered, length, standard_errors
 
 #: The cosine between q − p and −p.
 HONEST = math.sqrt(0.5)
@@ -29,31 +30,40 @@ def examine_at_node(
     back /= -(length(back) + TINY)
     if probe := Probe(trainer, samples, own) if Probe.suits(trainer) else None:
         undone = probe.outputs(shared) - probe.own
+        own_change, own_spread = length(undone) + TINY, length(centered(probe.own))
 
-    def is_ahead(model: Tensor) -> bool:
+    @cache  # most rounds raise no doubt, and need neither
+    def own_loss() -> float:
+        return trainer.loss(own, samples)
+
+    @cache
+    def own_gain() -> float:
+        """By how much its unshared training has lowered the receiver's loss."""
+        return -float(probe.fall(undone).mean()) if probe else abs(trainer.loss(shared, samples) - own_loss())
+
+    def is_ahead(model: Tensor, change: Tensor | None) -> bool:
         """Whether it lowers the receiver's loss by half as much as the receiver's own training has."""
-        if not probe:
-            losses = [trainer.loss(each, samples) for each in (shared, own, model)]
-            return losses[1] - losses[2] > abs(losses[0] - losses[1]) / 2
-        lost, won = (gains(each, probe.descent(probe.own + each / 2)) for each in (undone, change))
-        return bool(won.mean() > -lost.mean() / 2) and standard_errors(won) > 1
+        if probe is None or change is None:
+            return own_loss() - trainer.loss(model, samples) > own_gain() / 2
+        won = probe.fall(change)
+        return float(won.mean()) > own_gain() / 2 and standard_errors(won) > 1
 
     findings = []
     for model, steps in zip(models, work, strict=True):
         difference, expected = model - own, HONEST * math.hypot(1, max(1, allowance(steps)))
         distance, along = length(difference), float(difference @ back)
-        size, harm, faint = distance / own_step / expected, 0.0, 0.0
+        size, harm, faint, change = distance / own_step / expected, 0.0, 0.0, None
         cosine = min(along / distance * expected, HONEST) if distance else HONEST
         if probe:
             change = probe.outputs(model) - probe.own
-            size = max(size, length(change) / (length(undone) + TINY) / expected)
+            size = max(size, length(change) / own_change / expected)
             added = change - min(SIZE, max(0, along / own_step)) * undone  # the part that is q's
             harm = max(-1, -probe.correlation(added) * math.sqrt(probe.dimensions) / (2 * MARGIN))
             # After independent starts, this alone tells an untrained model from an honest stranger.
-            faint = length(centered(probe.own)) / (MOST * length(centered(probe.own + change)) + TINY)
+            faint = own_spread / (MOST * length(centered(probe.own + change)) + TINY)
         far, untrained = (max(0, doubt_of_ratio(ratio)) for ratio in (size, faint))
         doubts = (far, (COSINE - cosine) / MARGIN, harm, untrained)
-        if sum(doubts) > 0 and is_ahead(model):
+        if sum(doubts) > 0 and is_ahead(model, change):
             doubts = (0.0, (COSINE - HONEST) / MARGIN, 0.0, 0.0)
         findings.append(Finding(size, doubts))
     return findings

@@ -47,6 +47,10 @@ class Probe:
             outputs = outputs.detach().requires_grad_()
             return -torch.autograd.grad(self._task.criterion(outputs, self._targets), outputs)[0]
 
+    def fall(self, change: Tensor) -> Tensor:
+        """How much each sample's loss falls if the receiver's outputs change so, by the midpoint rule."""
+        return gains(change, self.descent(self.own + change / 2))
+
     def correlation(self, outputs: Tensor) -> float:
         """With the labels. A sender with skewed data favors some classes, so each one's mean is taken out."""
         return float(torch.cosine_similarity(centered(outputs).flatten(), self._labels, 0, TINY))
