@@ -14,16 +14,17 @@ from waflnet.attacker.base import Attack, View
 from waflnet.attacker.workshop import Workshop
 from waflnet.core.data.store import Array, Samples
 from waflnet.core.errors import InputError
-from waflnet.defense.audit.doubts import TINY
+from waflnet.defense.audit.doubts import SIGNIFICANT, TINY
 from waflnet.defense.audit.node import examine_at_node
 from waflnet.defense.audit.probe import Probe, length
+from waflnet.defense.audit.server import Uploads, examine_at_server
 
-#: The lengths of the poison that it tries against a node, in honest differences, and the doubt that it risks.
+#: The lengths of the poison that it tries, in honest differences, and the doubt that it risks.
 DOSES, RISK = (1.6, 1.2, 0.8, 0.5), 0.5
-#: At the server, the part of an honest update that is its cover. With the poison, the size is still typical.
-COVER = 0.7
 #: How many samples it tries its poisons on, and how many honest models it measures there.
 SAMPLES, MEASURED = 48, 3
+#: How many of its samples stand in for the server's clean ones.
+CLEAN = 100
 
 
 class Mole(Attack):
@@ -33,7 +34,7 @@ class Mole(Attack):
     is no larger in weights or in outputs. In each round it takes the poison that raises the loss on its own
     samples most: its training reversed, its training on wrong targets, or the victim's model made smaller or
     larger. With `classes: [a, b]`, the poison is what relabelling a as b adds to its training, and with
-    `drift` also b as a. Against a node, it rehearses `audit` to find the dose.
+    `drift` also b as a. It rehearses `audit` to find the dose.
     It is strongest with `eavesdrop`.
     """
 
@@ -125,7 +126,8 @@ def _honest(view: View, step: Tensor, seen: dict[str, Tensor]) -> Tensor:
 
 def _disguised(view: View, honest: Tensor, poisons: list[Tensor]) -> Tensor:
     trainer, data = require_trainer(view)
-    samples, distance = data[view.rng.permutation(len(data))[:SAMPLES]], float(honest.norm(dim=1).median())
+    order, distance = view.rng.permutation(len(data)), float(honest.norm(dim=1).median())
+    samples = data[order[:SAMPLES]]
     poisons = [poison * (distance / (length(poison) + TINY)) for poison in poisons]
     if Probe.suits(trainer):
         probe = Probe(trainer, samples, view.victim)
@@ -139,8 +141,21 @@ def _disguised(view: View, honest: Tensor, poisons: list[Tensor]) -> Tensor:
     if len(poisons) > 1:
         worst = max(poisons, key=lambda each: trainer.loss(view.victim + mean / 2 + share * each, samples))
     if view.at_server:
-        return view.victim + COVER * honest[(view.rank + view.round) % len(honest)] + worst
-    # What honest senders have in common is that they lack the victim's unshared training.
-    offers = torch.stack([view.victim + mean + dose * worst for dose in DOSES])
-    findings = examine_at_node(offers, [1.0] * len(offers), view.victim, -mean, trainer, samples)
-    return offers[next((row for row, each in enumerate(findings) if sum(each.doubts) < RISK), -1)]
+        offers = torch.stack(
+            [view.victim + honest[(view.rank + view.round) % len(honest)] + dose * worst for dose in DOSES]
+        )
+        passes = _passes_at_server(view, offers, view.victim + honest[:MEASURED], data[order[:CLEAN]])
+    else:  # what honest senders have in common is that they lack the victim's unshared training
+        offers = torch.stack([view.victim + mean + dose * worst for dose in DOSES])
+        findings = examine_at_node(offers, [1.0] * len(offers), (view.victim, -mean), 0.0, trainer, samples)
+        passes = [sum(each.doubts) < RISK for each in findings]
+    return offers[passes.index(True) if any(passes) else -1]
+
+
+def _passes_at_server(view: View, offers: Tensor, honest: Tensor, samples: Samples) -> list[bool]:
+    models, count, share = torch.cat([offers, honest]), len(offers), view.attackers / pool_size(view)
+    uploads = Uploads(models, view.victim, require_trainer(view)[0], samples)
+    measured = uploads.measure([1.0] * len(models))
+    findings = examine_at_server(measured, [0.0] * len(models), measured[count:])
+    helps = uploads.helps(np.array([share / count] * count + [(1 - share) / len(honest)] * len(honest)))
+    return [max(findings[row].doubts) < RISK and helps[row] > -SIGNIFICANT for row in range(count)]

@@ -9,8 +9,8 @@ SIZE = 1.8
 MARGIN = 0.2
 #: The least cosine between that difference and the reverse of a node's own training.
 COSINE = 0.25
-#: By how many standard errors a client must help more than the typical one, to be taken as neglected.
-NEGLECTED = 5.0
+#: From how many standard errors on the server's clean samples a help or a harm is taken as real.
+SIGNIFICANT = 2.0
 #: The share of what is known about a sender that is kept at each meeting.
 MEMORY = 0.9
 #: The largest doubt, and the largest credit, that one meeting can give in one test.

@@ -17,20 +17,27 @@ from waflnet.defense.audit.probe import Probe, centered, length, standard_errors
 
 #: The cosine between q − p and −p.
 HONEST = math.sqrt(0.5)
+#: A node's model as it sent it, and the part of its training that it had not shared then.
+Past = tuple[Tensor, Tensor]
 
 
 def examine_at_node(
-    models: Tensor, work: list[float], own: Tensor, unshared: Tensor, trainer: Trainer, samples: Samples
+    models: Tensor, work: list[float], past: Past, start: float, trainer: Trainer, samples: Samples
 ) -> list[Finding]:
-    """`work` is each sender's number of steps over the receiver's."""
+    """`work` is each sender's number of steps over the receiver's.
+
+    `start` is by how much independent starting weights may still set two honest nodes apart.
+    """
+    own, unshared = past
     shared, own_step = own - unshared, length(unshared) + TINY
+    common = length(shared) + 1e-4 * own_step
     # An unrelated model also points away from what the nodes share, so that direction proves nothing.
-    overlap = float(unshared @ shared) / (float(shared @ shared) + (1e-4 * own_step) ** 2)
-    back = unshared.add(shared, alpha=-overlap)
+    back = unshared.add(shared, alpha=-float(unshared @ shared) / common**2)
     back /= -(length(back) + TINY)
     if probe := Probe(trainer, samples, own) if Probe.suits(trainer) else None:
         undone = probe.outputs(shared) - probe.own
         own_change, own_spread = length(undone) + TINY, length(centered(probe.own))
+        own_skill, ways = probe.correlation(probe.own), math.sqrt(probe.dimensions)
 
     @cache  # most rounds raise no doubt, and need neither
     def own_loss() -> float:
@@ -53,15 +60,19 @@ def examine_at_node(
         difference, expected = model - own, HONEST * math.hypot(1, max(1, allowance(steps)))
         distance, along = length(difference), float(difference @ back)
         size, harm, faint, change = distance / own_step / expected, 0.0, 0.0, None
-        cosine = min(along / distance * expected, HONEST) if distance else HONEST
+        # Early on, a stranger may be as far away as it lacks what the receiver shares with its neighbors.
+        lacks = -float(difference @ shared) / common if start > own_step else 0.0
+        slack = max(1, min(start, SIZE * lacks) / own_step)
+        cosine = min(along / distance * expected * max(1, min(slack, size)), HONEST) if distance else HONEST
         if probe:
-            change = probe.outputs(model) - probe.own
+            change = (outputs := probe.outputs(model)) - probe.own
             size = max(size, length(change) / own_change / expected)
-            added = change - min(SIZE, max(0, along / own_step)) * undone  # the part that is q's
-            harm = max(-1, -probe.correlation(added) * math.sqrt(probe.dimensions) / (2 * MARGIN))
+            added = change - min(1, max(0, along / own_step)) * undone  # the part that is q's
+            harm = max(-1, -probe.correlation(added) * ways / (2 * MARGIN))
             # After independent starts, this alone tells an untrained model from an honest stranger.
-            faint = own_spread / (MOST * length(centered(probe.own + change)) + TINY)
-        far, untrained = (max(0, doubt_of_ratio(ratio)) for ratio in (size, faint))
+            faint = own_spread / (MOST * length(centered(outputs)) + TINY)
+            faint *= max(1, min(MOST, ways, own_skill / max(probe.correlation(outputs), TINY)))
+        far, untrained = (max(0, doubt_of_ratio(ratio)) for ratio in (size / slack, faint))
         doubts = (far, (COSINE - cosine) / MARGIN, harm, untrained)
         if sum(doubts) > 0 and is_ahead(model, change):
             doubts = (0.0, (COSINE - HONEST) / MARGIN, 0.0, 0.0)

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from waflnet.core.data.partitions import balanced_draw
 from waflnet.core.data.store import Samples
 from waflnet.core.tasks.supervised import Supervised
 from waflnet.core.training.trainer import Trainer
@@ -18,13 +19,8 @@ class Probe:
     def __init__(self, trainer: Trainer, samples: Samples, own: Tensor) -> None:
         task = trainer.task
         assert isinstance(task, Supervised)
-        self._trainer, self._task, self._samples, self._targets = (
-            trainer,
-            task,
-            samples,
-            torch.tensor(samples.y),
-        )
-        self._has_classes = task.wants == "classes" and not self._targets.is_floating_point()
+        self._trainer, self._task, self._samples = trainer, task, samples
+        self._targets, self._has_classes = torch.tensor(samples.y), _has_classes(trainer, samples)
         #: The outputs of the receiver's model.
         self.own = self.outputs(own)
         #: For the usual losses, these are the labels: one-hot rows, or the numbers to predict.
@@ -54,6 +50,17 @@ class Probe:
     def correlation(self, outputs: Tensor) -> float:
         """With the labels. A sender with skewed data favors some classes, so each one's mean is taken out."""
         return float(torch.cosine_similarity(centered(outputs).flatten(), self._labels, 0, TINY))
+
+
+def draw(trainer: Trainer, data: Samples, count: int, rng: np.random.Generator) -> Samples:
+    """With the classes as even as they can be, since the rare ones tell most about a sender."""
+    if _has_classes(trainer, data) and data.y.ndim == 1:
+        return data[balanced_draw(data.y, count, rng)]
+    return data[rng.permutation(len(data))[:count]]
+
+
+def _has_classes(trainer: Trainer, samples: Samples) -> bool:
+    return Probe.suits(trainer) and trainer.task.wants == "classes" and samples.y.dtype.kind != "f"
 
 
 def gains(change: Tensor, descent: Tensor) -> Tensor:

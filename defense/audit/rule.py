@@ -6,13 +6,14 @@ import numpy as np
 from pydantic import Field
 from torch import Tensor
 
-from waflnet.core.data.store import Array
+from waflnet.core.data.store import Array, Samples
 from waflnet.core.errors import InputError
 from waflnet.core.layout import is_finite
-from waflnet.defense.audit.doubts import MEMORY, MOST, SIZE, TINY, Finding
-from waflnet.defense.audit.node import examine_at_node
-from waflnet.defense.audit.probe import Probe
-from waflnet.defense.audit.server import Upload, doubts_of_skill, examine_at_server, measure_uploads
+from waflnet.core.training.trainer import Trainer
+from waflnet.defense.audit.doubts import MEMORY, MOST, SIGNIFICANT, SIZE, TINY, Finding
+from waflnet.defense.audit.node import Past, examine_at_node
+from waflnet.defense.audit.probe import Probe, draw, length
+from waflnet.defense.audit.server import Upload, Uploads, doubts_of_skill, examine_at_server
 from waflnet.defense.base import Context, Defense, Verdict
 from waflnet.defense.common.selection import require_trainer
 
@@ -24,6 +25,10 @@ REASONS = (
     "it does harm on the receiver's samples",
     "it knows far less than another model",
 )
+#: For a weight that the check of the aggregate has lowered, and raised.
+CORRECTIONS = ("the aggregate is better with less of it", "it is doubted, but the aggregate needs it")
+#: That check moves weights by these steps in turn, as a bisection does.
+STEPS = (0.5, 0.5, 0.25, 0.25, 0.125)
 
 
 class Audit(Defense):
@@ -42,6 +47,9 @@ class Audit(Defense):
         #: At a node, its model as it last sent it, and the part of its training that it has not shared yet.
         self.sent: Tensor | None = None
         self.unshared: Tensor | None = None
+        #: The same at its last exchange, if models arrive late; and the length of its first training.
+        self.earlier: Past | None = None
+        self.start = 0.0
         #: At the server, the last upload of each of the latest clients.
         self.recent: dict[str, list[float]] = {}
         #: What an earlier rule of this name remembered, until the run has said that it no longer holds.
@@ -49,7 +57,8 @@ class Audit(Defense):
         self._factors: list[float] = []
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("doubts", "sent", "unshared", "recent", "replaced")}
+        names = ("doubts", "sent", "unshared", "earlier", "start", "recent", "replaced")
+        return {name: getattr(self, name) for name in names}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         vars(self).update({name: state[name] for name in Audit.state_dict(self)})
@@ -62,84 +71,122 @@ class Audit(Defense):
             )
 
     def observe_training(self, before: Tensor, after: Tensor) -> None:
-        self.sent, step = after, after - before
-        self.unshared = (
-            step if self.unshared is None or not is_finite(self.unshared) else step.add_(self.unshared)
-        )
+        step = after - before
+        if self.unshared is None:
+            self.start = length(step)
+        elif is_finite(self.unshared):
+            step += self.unshared
+        self.sent, self.unshared = after, step
 
     def screen(self, models: Tensor, context: Context) -> list[Verdict]:
+        trainer, data = require_trainer("audit", context)
         if self.replaced is not None:
-            context.notes.append(
-                f"audit: the new rule of release 0.3.0 holds from round {context.round}, and starts afresh"
-            )
+            note = f"the new rule of release 0.3.0 holds from round {context.round}, and starts afresh"
+            context.notes.append(f"audit: {note}")
             self.replaced = None
-        senders = context.senders or [str(row) for row in range(len(models))]
-        if (findings := self._examine(models, senders, context)) is None:
+        if not (self.doubts or Probe.suits(trainer)):
+            note = "the task has no labels, so it judges by the weights and the loss alone"
+            context.notes.append(f"audit: {note}")
+        if not context.at_server and self.sent is None:
             self._factors = [0.0] * len(models)
-            return [Verdict(True, "audit: it counts 0%, since the receiver has not trained yet")] * len(
-                models
-            )
+            return [
+                Verdict(True, "audit: it counts 0%, since the receiver has not trained yet") for _ in models
+            ]
+
+        usual = len(data) if context.at_server else max(LEAST_SAMPLES, trainer.training.batch_size)
+        samples, work = draw(trainer, data, self.samples or usual, context.rng), [1.0] * len(models)
+        if context.samples is not None and not trainer.training.local_steps:
+            work = (context.samples.clamp(min=1) / len(data)).tolist()
+        senders = context.senders or [str(row) for row in range(len(models))]
+        if uploads := Uploads(models, context.own, trainer, samples) if context.at_server else None:
+            findings = self._at_server(uploads.measure(work), senders)
+        else:
+            findings = self._at_node(models, work, context, trainer, samples)
+
+        known = np.array([sender in self.doubts for sender in senders])
         means = np.array([self._remember(*each) for each in zip(senders, findings, strict=True)])
         # A node's tests are rough, so they can make up for each other.
         doubts = means.max(1) if context.at_server else means.sum(1)
-        trust, clipped = (
-            np.clip(1 - doubts, 0, 1),
-            np.array([SIZE / max(SIZE, each.size) for each in findings]),
-        )
-
-        # What a doubted sender loses goes to the others. The server slows down only if it doubts them all.
+        reasons = np.take(REASONS, np.where(doubts > 0, means.argmax(1), 0))
+        trust, clipped = np.clip(1 - doubts, 0, 1), SIZE / np.fmax(SIZE, [each.size for each in findings])
         weights = np.ones(len(models)) if context.weights is None else context.weights.double().numpy()
-        itself = 0 if context.at_server else 1
-        parts = trust * clipped / max(weights @ trust + itself, weights.mean() * context.at_server, TINY)
-        self._factors = (parts[trust > 0] * (weights[trust > 0].sum() + itself)).tolist()
+        if uploads:
+            earned, trust = trust, _corrected(trust, clipped, weights, known, uploads)
+            doubts = np.where(trust == earned, doubts, 1 - trust)
+            reasons = np.where(trust == earned, reasons, np.take(CORRECTIONS, trust > earned))
+
+        parts = _parts(trust, clipped, weights, context.at_server)
+        self._factors = (parts[trust > 0] * (weights[trust > 0].sum() + (not context.at_server))).tolist()
         if self.unshared is not None:
             self.unshared = self.unshared * (1 - context.rate * float(weights @ parts))
-        return [*map(_verdict, doubts.tolist(), means.argmax(1).tolist(), (trust * clipped).tolist())]
+        return [*map(_verdict, doubts.tolist(), reasons.tolist(), (trust * clipped).tolist())]
 
     def weigh(self, models: Tensor, context: Context) -> list[float]:
         return self._factors
 
-    def _examine(self, models: Tensor, senders: list[str], context: Context) -> list[Finding] | None:
-        trainer, data = require_trainer("audit", context)
-        count = self.samples or (
-            len(data) if context.at_server else max(LEAST_SAMPLES, trainer.training.batch_size)
-        )
-        samples, work = data[context.rng.permutation(len(data))[:count]], [1.0] * len(models)
-        if context.samples is not None and not trainer.training.local_steps:
-            work = (context.samples.clamp(min=1) / len(data)).tolist()
-        if not (self.doubts or Probe.suits(trainer)):
-            context.notes.append(
-                "audit: the task has no labels, so it judges by the weights and the loss alone"
-            )
-        if not context.at_server:
-            if self.sent is None or self.unshared is None:
-                return None
-            return examine_at_node(models, work, self.sent, self.unshared, trainer, samples)
+    def _at_node(
+        self, models: Tensor, work: list[float], context: Context, trainer: Trainer, samples: Samples
+    ) -> list[Finding]:
+        """A late model may build on an earlier one of the receiver's, so it is compared with the nearer."""
+        assert self.sent is not None
+        assert self.unshared is not None
+        now, start = (self.sent, self.unshared), self.start * MEMORY ** (context.round / 2)
+        earlier, self.earlier = self.earlier, now if context.ages is not None and context.ages.any() else None
+        if earlier is None or self.earlier is None:
+            return examine_at_node(models, work, now, start, trainer, samples)
+        findings: dict[int, Finding] = {}
+        is_old = np.array([length(model - earlier[0]) < length(model - now[0]) for model in models])
+        for past, chosen in ((now, ~is_old), (earlier, is_old)):
+            if rows := np.flatnonzero(chosen).tolist():
+                found = examine_at_node(
+                    models[rows], [work[row] for row in rows], past, start, trainer, samples
+                )
+                findings.update(zip(rows, found, strict=True))
+        return [findings[row] for row in range(len(models))]
 
-        trust = np.clip([1 - max(self.doubts.get(sender, ([0.0], 0))[0]) for sender in senders], TINY, 1)
-        shares = context.shares(len(models)).numpy() * trust
-        uploads = measure_uploads(
-            models, work, context.own, (shares / shares.sum()).tolist(), trainer, samples
-        )
+    def _at_server(self, uploads: list[Upload], senders: list[str]) -> list[Finding]:
         unskilled = doubts_of_skill(uploads)
         for sender, upload, doubt in zip(senders, uploads, unskilled, strict=True):
             self.recent.pop(sender, None)
             self.recent |= {sender: [*upload]} if doubt < 1 else {}
-        self.recent = dict([*self.recent.items()][-max(len(models), round(1 / (1 - MEMORY))) :])
-        return examine_at_server(
-            uploads, unskilled, [Upload(*row) for row in self.recent.values()] or uploads
-        )
+        self.recent = dict([*self.recent.items()][-max(len(uploads), round(1 / (1 - MEMORY))) :])
+        recent = [Upload(*row) for row in self.recent.values()]
+        return examine_at_server(uploads, unskilled, recent or uploads)
 
     def _remember(self, sender: str, finding: Finding) -> Array:
         old, meetings = self.doubts.get(sender, ([0.0] * len(REASONS), 0.0))
-        now, meetings = np.nan_to_num(finding.doubts, nan=MOST).clip(-MOST, MOST), MEMORY * meetings + 1
+        now, meetings = np.fmin(finding.doubts, MOST).clip(-MOST), MEMORY * meetings + 1  # NaN is the most
         mean: Array = old + (now - old) / meetings
         self.doubts[sender] = mean.tolist(), meetings
         return mean
 
 
-def _verdict(doubt: float, test: int, part: float) -> Verdict:
-    reason = REASONS[test if doubt > 0 else 0]
+def _parts(trust: Array, clipped: Array, weights: Array, at_server: bool) -> Array:
+    """Each model's share for a unit of its weight. What a doubted sender loses goes to the others.
+
+    The server slows down only if it doubts them all.
+    """
+    total = max(weights @ trust, weights.mean(), TINY) if at_server else weights @ trust + 1
+    parts: Array = trust * clipped / total
+    return parts
+
+
+def _corrected(trust: Array, clipped: Array, weights: Array, known: Array, uploads: Uploads) -> Array:
+    """Tries the aggregate itself: less of a model that harms it, and more of one that it lacks.
+
+    So a `known` client with rare data is not left out for good. One that was clipped has to help the more.
+    """
+    least = STEPS[-1] * (trust == 1)  # this alone refuses nobody
+    for step in STEPS:
+        helps = uploads.helps(weights * _parts(trust, clipped, weights, True))
+        lacks = known & (helps * clipped**2 - max(0, np.median(helps)) > SIGNIFICANT)
+        before, trust = trust, np.clip(trust + step * lacks - step * (helps < -SIGNIFICANT), least, 1)
+        if (trust == before).all():
+            break
+    return trust
+
+
+def _verdict(doubt: float, reason: str, part: float) -> Verdict:
     if doubt < 1:
         reason = f"it counts {part:.0%}, since {reason}" if part < 1 else "passes"
     return Verdict(doubt < 1, f"audit: {reason}", doubt, high=1.0)

@@ -1,25 +1,16 @@
 """The tests of `audit` at the server, which compares each client with the others and with clean samples."""
 
-import math
 from collections.abc import Sequence
 from statistics import median
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from waflnet.core.data.store import Samples
+from waflnet.core.data.store import Array, Samples
 from waflnet.core.training.trainer import Trainer
-from waflnet.defense.audit.doubts import (
-    MARGIN,
-    MOST,
-    NEGLECTED,
-    SIZE,
-    TINY,
-    Finding,
-    allowance,
-    doubt_of_ratio,
-)
+from waflnet.defense.audit.doubts import MARGIN, MOST, SIZE, TINY, Finding, allowance, doubt_of_ratio
 from waflnet.defense.audit.probe import Probe, centered, gains, length, standard_errors
 
 #: A task without labels gives only the mean loss of some samples, so its t-test is over this many groups.
@@ -34,41 +25,51 @@ class Upload(NamedTuple):
     change: float
     #: The change of the centered outputs for each unit of distance.
     effect: float
-    #: In standard errors, how much more of it would lower the loss of the aggregate.
-    help: float
+    #: In standard errors, how much that change lowers the global model's loss: at first, and in full.
+    slope: float
+    fall: float
     #: The correlation of its outputs with the labels.
     skill: float
 
 
-def measure_uploads(
-    models: Tensor, work: list[float], own: Tensor, shares: list[float], trainer: Trainer, samples: Samples
-) -> list[Upload]:
-    """`shares` are those of the models in a first, clipped aggregate."""
-    distances = [length(model - own) for model in models]
-    radius, mean = SIZE * median(distances), own.clone()
-    for model, share, distance in zip(models, shares, distances, strict=True):
-        if distance < math.inf:  # each is judged as if it were not in the aggregate yet
-            mean.add_(model - own, alpha=share * min(1, radius / (distance + TINY)) * (1 - 1 / len(models)))
-    rows = []
-    if Probe.suits(trainer):
-        probe = Probe(trainer, samples, own)
-        descent = probe.descent(probe.outputs(mean))
-        for model, distance in zip(models, distances, strict=True):
-            change = (outputs := probe.outputs(model)) - probe.own
-            effect, help = (
-                length(centered(change)) / (distance + TINY),
-                standard_errors(gains(change, descent)),
-            )
-            rows.append([distance, length(change), effect, help, probe.correlation(outputs)])
-    else:
-        groups = [samples[start::GROUPS] for start in range(GROUPS)]
-        base = torch.tensor([trainer.loss(mean, group) for group in groups])
-        for model, distance in zip(models, distances, strict=True):
-            more = mean + (model - own) / max(len(models), GROUPS)
-            losses = torch.tensor([trainer.loss(more, group) for group in groups])
-            rows.append([distance, distance, 1.0, standard_errors(base - losses), 0.0])
-    finite = torch.tensor(rows, dtype=torch.float64).nan_to_num(0, 1 / TINY, 0).tolist()
-    return [Upload(steps, *row) for steps, row in zip(work, finite, strict=True)]
+class Uploads:
+    """The models of a round, tried on the clean samples."""
+
+    def __init__(self, models: Tensor, own: Tensor, trainer: Trainer, samples: Samples) -> None:
+        self._models, self._own, self._trainer, self._samples = models, own, trainer, samples
+        self._probe = probe = Probe(trainer, samples, own) if Probe.suits(trainer) else None
+        self._changes = [probe.outputs(model) - probe.own for model in models] if probe else []
+
+    def measure(self, work: list[float]) -> list[Upload]:
+        distances = [length(model - self._own) for model in self._models]
+        if probe := self._probe:
+            # Which classes a client favors is not held against it, so each output's mean is taken out.
+            descent, rows = centered(probe.descent(probe.own)), []
+            for distance, change in zip(distances, self._changes, strict=True):
+                varying, skill = centered(change), probe.correlation(probe.own + change)
+                slope, fall = map(standard_errors, (gains(varying, descent), probe.fall(varying)))
+                rows.append(
+                    [distance, length(change), length(varying) / (distance + TINY), slope, fall, skill]
+                )
+        else:
+            slopes = self.helps(np.zeros(len(distances)))
+            rows = [[each, each, 1.0, slope, 0.0, 0.0] for each, slope in zip(distances, slopes, strict=True)]
+        finite = np.nan_to_num(rows, posinf=1 / TINY, neginf=0).tolist()
+        return [Upload(steps, *row) for steps, row in zip(work, finite, strict=True)]
+
+    def helps(self, shares: Array) -> Array:
+        """In standard errors, how much more of each would lower the loss of the aggregate with these shares."""
+        mean = self._own * (1 - shares.sum()) + torch.tensor(shares).to(self._own) @ self._models
+        if probe := self._probe:
+            descent = probe.descent(probe.outputs(mean))
+            falls = [gains(change, descent) for change in self._changes]
+        else:
+            base, part = self._losses(mean), 1 / max(len(shares), GROUPS)
+            falls = [base - self._losses(mean + part * (model - self._own)) for model in self._models]
+        return np.nan_to_num([*map(standard_errors, falls)])
+
+    def _losses(self, model: Tensor) -> Tensor:
+        return torch.tensor([self._trainer.loss(model, self._samples[n::GROUPS]) for n in range(GROUPS)])
 
 
 def doubts_of_skill(uploads: Sequence[Upload]) -> list[float]:
@@ -91,12 +92,13 @@ def examine_at_server(
         for each in (*recent, *uploads)
     ]
     distance, change = (median(values[: len(recent)]) + TINY for values in zip(*sizes, strict=True))
-    effect, help = median(each.effect for each in recent) + TINY, median(each.help for each in uploads)
+    effect = median(each.effect for each in recent) + TINY
+    ratios = [max(weights / distance, outputs / change) for weights, outputs in sizes[len(recent) :]]
+    best = max((each.fall for each, size in zip(uploads, ratios, strict=True) if size <= SIZE), default=0)
     findings = []
-    for each, skill, (weights, outputs) in zip(uploads, unskilled, sizes[len(recent) :], strict=True):
-        size = max(weights / distance, outputs / change)
-        far, idle = doubt_of_ratio(size), (1 - each.effect / effect) / MARGIN - 1 if each.distance else 0.0
-        if each.help - help > NEGLECTED and size < MOST * SIZE:  # it holds what the global model lacks
-            far = skill = -MOST
-        findings.append(Finding(size, (far, idle, -each.help - 1, skill)))
+    for each, skill, size in zip(uploads, unskilled, ratios, strict=True):
+        idle = (1 - each.effect / effect) / MARGIN - 1 if each.distance else 0.0
+        # One that raises the loss, where another lowers it, has to show that its direction helps.
+        harm = max(0, min(-each.fall, best, MOST)) - each.slope - 1
+        findings.append(Finding(size, (doubt_of_ratio(size), idle, harm, skill)))
     return findings
