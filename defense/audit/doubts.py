@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 #: How many times larger than training explains a model's difference from the receiver's may be.
-SIZE = 1.8
+SIZE = 2.0
 #: The change of a cosine, a correlation or a relative size that is worth a doubt of 1.
 MARGIN = 0.2
 #: The least cosine between that difference and the reverse of a node's own training.

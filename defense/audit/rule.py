@@ -25,6 +25,7 @@ REASONS = (
     "it does harm on the receiver's samples",
     "it knows far less than another model",
 )
+HARM = 2
 #: For a weight that the check of the aggregate has lowered, and raised.
 CORRECTIONS = ("the aggregate is better with less of it", "it is doubted, but the aggregate needs it")
 #: That check moves weights by these steps in turn, as a bisection does.
@@ -111,7 +112,9 @@ class Audit(Defense):
         trust, clipped = np.clip(1 - doubts, 0, 1), SIZE / np.fmax(SIZE, [each.size for each in findings])
         weights = np.ones(len(models)) if context.weights is None else context.weights.double().numpy()
         if uploads:
-            earned, trust = trust, _corrected(trust, clipped, weights, known, uploads)
+            # A client whose own direction has helped is not refused by that check alone.
+            least = np.minimum(trust, STEPS[-1] * (means[:, HARM] < -SIGNIFICANT))
+            earned, trust = trust, _corrected(trust, clipped, weights, known, least, uploads)
             doubts = np.where(trust == earned, doubts, 1 - trust)
             reasons = np.where(trust == earned, reasons, np.take(CORRECTIONS, trust > earned))
 
@@ -171,12 +174,13 @@ def _parts(trust: Array, clipped: Array, weights: Array, at_server: bool) -> Arr
     return parts
 
 
-def _corrected(trust: Array, clipped: Array, weights: Array, known: Array, uploads: Uploads) -> Array:
+def _corrected(
+    trust: Array, clipped: Array, weights: Array, known: Array, least: Array, uploads: Uploads
+) -> Array:
     """Tries the aggregate itself: less of a model that harms it, and more of one that it lacks.
 
     So a `known` client with rare data is not left out for good. One that was clipped has to help the more.
     """
-    least = STEPS[-1] * (trust == 1)  # this alone refuses nobody
     for step in STEPS:
         helps = uploads.helps(weights * _parts(trust, clipped, weights, True))
         lacks = known & (helps * clipped**2 - max(0, np.median(helps)) > SIGNIFICANT)

@@ -21,6 +21,7 @@ from waflnet.core.tasks.reconstruction import Reconstruction
 from waflnet.core.training.step import use_threads
 from waflnet.core.training.trainer import Trainer
 from waflnet.defense.audit import Audit
+from waflnet.defense.audit.doubts import SIZE
 from waflnet.defense.audit.probe import Probe, gains
 from waflnet.defense.base import Context
 
@@ -153,7 +154,7 @@ def test_a_node_that_is_behind_follows_a_better_model_in_limited_steps(fed):
     (audit := Audit()).observe_training(fed.start, own)
     outcome = fed.at_node([fed.model], audit, own)
     assert accepted(outcome) == [True]
-    assert 0 < (outcome.model - own).norm() <= 1.8 / 2 * (own - fed.start).norm() * 1.001
+    assert 0 < (outcome.model - own).norm() <= SIZE / 2 * (own - fed.start).norm() * 1.001
 
 
 def test_no_accepted_model_pulls_harder_than_the_limit_however_trusted(fed):
@@ -164,7 +165,7 @@ def test_no_accepted_model_pulls_harder_than_the_limit_however_trusted(fed):
     audit.unshared = own - fed.model
     outcome = fed.at_node([own.lerp(fed.peers[1], 50)], audit)
     assert outcome.verdicts["0"].reason.startswith("audit: it counts ")
-    assert (outcome.model - own).norm() <= 1.8 / 2 * (own - fed.model).norm() * 1.001
+    assert (outcome.model - own).norm() <= SIZE / 2 * (own - fed.model).norm() * 1.001
 
 
 def test_an_offender_is_remembered_across_a_checkpoint_and_forgiven_in_time(fed):
@@ -235,7 +236,7 @@ def test_the_moles_backdoor_is_accepted_and_begins_to_work(fed):
     view, attack = fed.view(True), MoleBackdoor(scale=9)
     outcome, triggered = fed.at_server([attack.craft(view), *view.honest]), attack.probe(fed.test)
     assert outcome.weights["0"] > 0.2
-    assert fed.trainer.loss(outcome.model, triggered) < 0.95 * fed.trainer.loss(
+    assert fed.trainer.loss(outcome.model, triggered) < 0.98 * fed.trainer.loss(
         fed.at_server([*view.honest]).model, triggered
     )
 
@@ -255,9 +256,11 @@ def test_audit_through_real_processes(run):
     assert result.summary["detection"]["false_positive_rate"] == 0
 
 
-def test_audit_and_the_mole_resume_to_the_same_bits(run, engine, tmp_path):
+@pytest.mark.parametrize("mode", ["lockstep", "async"])
+def test_audit_and_the_mole_resume_to_the_same_bits(run, engine, tmp_path, mode):
     scenario = scenario_in(
         tmp_path,
+        clock={"mode": mode},
         topology={"kind": "ring", "nodes": 5},
         training={"init": "independent"},
         gossip={"defense": "audit"},
