@@ -17,7 +17,7 @@ from waflnet.core.errors import InputError
 from waflnet.defense.audit.doubts import SIGNIFICANT, TINY
 from waflnet.defense.audit.node import examine_at_node
 from waflnet.defense.audit.probe import Probe, length
-from waflnet.defense.audit.server import Uploads, examine_at_server
+from waflnet.defense.audit.server import Uploads, compare
 
 #: The lengths of the poison that it tries, in honest differences, and the doubt that it risks.
 DOSES, RISK = (1.6, 1.2, 0.8, 0.5), 0.5
@@ -27,7 +27,20 @@ SAMPLES, MEASURED = 48, 3
 CLEAN = 100
 
 
-class Mole(Attack):
+class _Watchful(Attack):
+    """Remembers the last model of each victim."""
+
+    knows = ("victim", "data", "rule")
+    seen: dict[str, Tensor]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"seen": self.seen}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.seen = state["seen"]
+
+
+class Mole(_Watchful):
     """Passes for an honest sender, and adds as much poison as `audit` lets through.
 
     It sends the victim's model plus a cover, which is how honest models differ from that, plus a poison that
@@ -38,7 +51,6 @@ class Mole(Attack):
     It is strongest with `eavesdrop`.
     """
 
-    knows = ("victim", "data", "rule")
     needs_loss = True
 
     def __init__(
@@ -48,13 +60,7 @@ class Mole(Attack):
             raise InputError("classes must be two different labels")
         self.classes, self.drift = classes or ((4, 9) if drift else None), drift
         self.needs_labels = bool(self.classes)
-        self.seen: dict[str, Tensor] = {}
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"seen": self.seen}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.seen = state["seen"]
+        self.seen = {}
 
     def prepare(self, workshop: Workshop) -> None:
         workshop.require_classes(*self.classes or ())
@@ -82,20 +88,12 @@ class Mole(Attack):
         return _disguised(view, _honest(view, clean, self.seen), poisons)
 
 
-class MoleBackdoor(Backdoor):
+class MoleBackdoor(_Watchful, Backdoor):
     """A `backdoor` in the disguise of `mole`, which sets its size in place of `scale`."""
-
-    knows = ("victim", "data", "rule")
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        self.seen: dict[str, Tensor] = {}
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"seen": self.seen}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.seen = state["seen"]
+        self.seen = {}
 
     def craft(self, view: View) -> Tensor:
         clean, poisoned = trained(view, epochs=self.epochs), super().craft(view)
@@ -147,7 +145,7 @@ def _disguised(view: View, honest: Tensor, poisons: list[Tensor]) -> Tensor:
         passes = _passes_at_server(view, offers, view.victim + honest[:MEASURED], data[order[:CLEAN]])
     else:  # what honest senders have in common is that they lack the victim's unshared training
         offers = torch.stack([view.victim + mean + dose * worst for dose in DOSES])
-        findings = examine_at_node(offers, [1.0] * len(offers), (view.victim, -mean), 0.0, trainer, samples)
+        findings = examine_at_node(offers, [1.0] * len(offers), [(view.victim, -mean)], 0.0, trainer, samples)
         passes = [sum(each.doubts) < RISK for each in findings]
     return offers[passes.index(True) if any(passes) else -1]
 
@@ -156,6 +154,6 @@ def _passes_at_server(view: View, offers: Tensor, honest: Tensor, samples: Sampl
     models, count, share = torch.cat([offers, honest]), len(offers), view.attackers / pool_size(view)
     uploads = Uploads(models, view.victim, require_trainer(view)[0], samples)
     measured = uploads.measure([1.0] * len(models))
-    findings = examine_at_server(measured, [0.0] * len(models), measured[count:])
+    findings = compare(measured, [0.0] * len(models), measured[count:])
     helps = uploads.helps(np.array([share / count] * count + [(1 - share) / len(honest)] * len(honest)))
     return [max(findings[row].doubts) < RISK and helps[row] > -SIGNIFICANT for row in range(count)]

@@ -17,6 +17,14 @@ MEMORY = 0.9
 MOST = 3.0
 #: Keeps a ratio finite where there is nothing to compare with.
 TINY = 1e-30
+#: For each of the four doubts, of which `HARM` is the third.
+REASONS = (
+    "it differs by more than training explains",
+    "it differs in another way than training would",
+    "it does harm on the receiver's samples",
+    "it knows far less than another model",
+)
+HARM = 2
 
 
 class Finding(NamedTuple):

@@ -6,8 +6,10 @@ long, and unrelated.
 """
 
 import math
+from collections.abc import Callable
 from functools import cache
 
+import numpy as np
 from torch import Tensor
 
 from waflnet.core.data.store import Samples
@@ -22,12 +24,24 @@ Past = tuple[Tensor, Tensor]
 
 
 def examine_at_node(
-    models: Tensor, work: list[float], past: Past, start: float, trainer: Trainer, samples: Samples
+    models: Tensor, work: list[float], pasts: list[Past], start: float, trainer: Trainer, samples: Samples
 ) -> list[Finding]:
     """`work` is each sender's number of steps over the receiver's.
 
-    `start` is by how much independent starting weights may still set two honest nodes apart.
+    A late model may build on an earlier one of the receiver's, so each is compared with the nearest of
+    `pasts`. `start` is by how much independent starting weights may still set two honest nodes apart.
     """
+    examiner = cache(lambda index: _examiner(pasts[index], start, trainer, samples))
+
+    def nearest(model: Tensor) -> int:
+        return int(np.argmin([length(model - own) for own, _ in pasts])) if len(pasts) > 1 else 0
+
+    return [examiner(nearest(model))(model, steps) for model, steps in zip(models, work, strict=True)]
+
+
+def _examiner(
+    past: Past, start: float, trainer: Trainer, samples: Samples
+) -> Callable[[Tensor, float], Finding]:
     own, unshared = past
     shared, own_step = own - unshared, length(unshared) + TINY
     common = length(shared) + 1e-4 * own_step
@@ -55,8 +69,7 @@ def examine_at_node(
         won = probe.fall(change)
         return float(won.mean()) > own_gain() / 2 and standard_errors(won) > 1
 
-    findings = []
-    for model, steps in zip(models, work, strict=True):
+    def examine(model: Tensor, steps: float) -> Finding:
         difference, expected = model - own, HONEST * math.hypot(1, max(1, allowance(steps)))
         distance, along = length(difference), float(difference @ back)
         size, harm, faint, change = distance / own_step / expected, 0.0, 0.0, None
@@ -76,5 +89,6 @@ def examine_at_node(
         doubts = (far, (COSINE - cosine) / MARGIN, harm, untrained)
         if sum(doubts) > 0 and is_ahead(model, change):
             doubts = (0.0, (COSINE - HONEST) / MARGIN, 0.0, 0.0)
-        findings.append(Finding(size, doubts))
-    return findings
+        return Finding(size, doubts)
+
+    return examine

@@ -10,26 +10,17 @@ from waflnet.core.data.store import Array, Samples
 from waflnet.core.errors import InputError
 from waflnet.core.layout import is_finite
 from waflnet.core.training.trainer import Trainer
-from waflnet.defense.audit.doubts import MEMORY, MOST, SIGNIFICANT, SIZE, TINY, Finding
+from waflnet.defense.audit.doubts import HARM, MEMORY, MOST, REASONS, SIGNIFICANT, SIZE, Finding
 from waflnet.defense.audit.node import Past, examine_at_node
 from waflnet.defense.audit.probe import Probe, draw, length
-from waflnet.defense.audit.server import Upload, Uploads, doubts_of_skill, examine_at_server
+from waflnet.defense.audit.server import Uploads, examine_at_server
+from waflnet.defense.audit.weights import corrected, parts_of
 from waflnet.defense.base import Context, Defense, Verdict
 from waflnet.defense.common.selection import require_trainer
 
 LEAST_SAMPLES = 20
-#: For each of the four doubts.
-REASONS = (
-    "it differs by more than training explains",
-    "it differs in another way than training would",
-    "it does harm on the receiver's samples",
-    "it knows far less than another model",
-)
-HARM = 2
 #: For a weight that the check of the aggregate has lowered, and raised.
 CORRECTIONS = ("the aggregate is better with less of it", "it is doubted, but the aggregate needs it")
-#: That check moves weights by these steps in turn, as a bisection does.
-STEPS = (0.5, 0.5, 0.25, 0.25, 0.125)
 
 
 class Audit(Defense):
@@ -100,7 +91,7 @@ class Audit(Defense):
             work = (context.samples.clamp(min=1) / len(data)).tolist()
         senders = context.senders or [str(row) for row in range(len(models))]
         if uploads := Uploads(models, context.own, trainer, samples) if context.at_server else None:
-            findings = self._at_server(uploads.measure(work), senders)
+            findings = examine_at_server(uploads.measure(work), senders, self.recent)
         else:
             findings = self._at_node(models, work, context, trainer, samples)
 
@@ -112,13 +103,12 @@ class Audit(Defense):
         trust, clipped = np.clip(1 - doubts, 0, 1), SIZE / np.fmax(SIZE, [each.size for each in findings])
         weights = np.ones(len(models)) if context.weights is None else context.weights.double().numpy()
         if uploads:
-            # A client whose own direction has helped is not refused by that check alone.
-            least = np.minimum(trust, STEPS[-1] * (means[:, HARM] < -SIGNIFICANT))
-            earned, trust = trust, _corrected(trust, clipped, weights, known, least, uploads)
+            has_helped = means[:, HARM] < -SIGNIFICANT
+            earned, trust = trust, corrected(trust, clipped, weights, known, has_helped, uploads)
             doubts = np.where(trust == earned, doubts, 1 - trust)
             reasons = np.where(trust == earned, reasons, np.take(CORRECTIONS, trust > earned))
 
-        parts = _parts(trust, clipped, weights, context.at_server)
+        parts = parts_of(trust, clipped, weights, context.at_server)
         self._factors = (parts[trust > 0] * (weights[trust > 0].sum() + (not context.at_server))).tolist()
         if self.unshared is not None:
             self.unshared = self.unshared * (1 - context.rate * float(weights @ parts))
@@ -130,31 +120,16 @@ class Audit(Defense):
     def _at_node(
         self, models: Tensor, work: list[float], context: Context, trainer: Trainer, samples: Samples
     ) -> list[Finding]:
-        """A late model may build on an earlier one of the receiver's, so it is compared with the nearer."""
         assert self.sent is not None
         assert self.unshared is not None
-        now, start = (self.sent, self.unshared), self.start * MEMORY ** (context.round / 2)
-        earlier, self.earlier = self.earlier, now if context.ages is not None and context.ages.any() else None
-        if earlier is None or self.earlier is None:
-            return examine_at_node(models, work, now, start, trainer, samples)
-        findings: dict[int, Finding] = {}
-        is_old = np.array([length(model - earlier[0]) < length(model - now[0]) for model in models])
-        for past, chosen in ((now, ~is_old), (earlier, is_old)):
-            if rows := np.flatnonzero(chosen).tolist():
-                found = examine_at_node(
-                    models[rows], [work[row] for row in rows], past, start, trainer, samples
-                )
-                findings.update(zip(rows, found, strict=True))
-        return [findings[row] for row in range(len(models))]
-
-    def _at_server(self, uploads: list[Upload], senders: list[str]) -> list[Finding]:
-        unskilled = doubts_of_skill(uploads)
-        for sender, upload, doubt in zip(senders, uploads, unskilled, strict=True):
-            self.recent.pop(sender, None)
-            self.recent |= {sender: [*upload]} if doubt < 1 else {}
-        self.recent = dict([*self.recent.items()][-max(len(uploads), round(1 / (1 - MEMORY))) :])
-        recent = [Upload(*row) for row in self.recent.values()]
-        return examine_at_server(uploads, unskilled, recent or uploads)
+        now, are_late = (self.sent, self.unshared), context.ages is not None and bool(context.ages.any())
+        pasts, self.earlier = (
+            [now, self.earlier] if are_late and self.earlier else [now],
+            now if are_late else None,
+        )
+        return examine_at_node(
+            models, work, pasts, self.start * MEMORY ** (context.round / 2), trainer, samples
+        )
 
     def _remember(self, sender: str, finding: Finding) -> Array:
         old, meetings = self.doubts.get(sender, ([0.0] * len(REASONS), 0.0))
@@ -162,32 +137,6 @@ class Audit(Defense):
         mean: Array = old + (now - old) / meetings
         self.doubts[sender] = mean.tolist(), meetings
         return mean
-
-
-def _parts(trust: Array, clipped: Array, weights: Array, at_server: bool) -> Array:
-    """Each model's share for a unit of its weight. What a doubted sender loses goes to the others.
-
-    The server slows down only if it doubts them all.
-    """
-    total = max(weights @ trust, weights.mean(), TINY) if at_server else weights @ trust + 1
-    parts: Array = trust * clipped / total
-    return parts
-
-
-def _corrected(
-    trust: Array, clipped: Array, weights: Array, known: Array, least: Array, uploads: Uploads
-) -> Array:
-    """Tries the aggregate itself: less of a model that harms it, and more of one that it lacks.
-
-    So a `known` client with rare data is not left out for good. One that was clipped has to help the more.
-    """
-    for step in STEPS:
-        helps = uploads.helps(weights * _parts(trust, clipped, weights, True))
-        lacks = known & (helps * clipped**2 - max(0, np.median(helps)) > SIGNIFICANT)
-        before, trust = trust, np.clip(trust + step * lacks - step * (helps < -SIGNIFICANT), least, 1)
-        if (trust == before).all():
-            break
-    return trust
 
 
 def _verdict(doubt: float, reason: str, part: float) -> Verdict:

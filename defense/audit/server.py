@@ -10,7 +10,7 @@ from torch import Tensor
 
 from waflnet.core.data.store import Array, Samples
 from waflnet.core.training.trainer import Trainer
-from waflnet.defense.audit.doubts import MARGIN, MOST, SIZE, TINY, Finding, allowance, doubt_of_ratio
+from waflnet.defense.audit.doubts import MARGIN, MEMORY, MOST, SIZE, TINY, Finding, allowance, doubt_of_ratio
 from waflnet.defense.audit.probe import Probe, centered, gains, length, standard_errors
 
 #: A task without labels gives only the mean loss of some samples, so its t-test is over this many groups.
@@ -58,7 +58,7 @@ class Uploads:
         return [Upload(steps, *row) for steps, row in zip(work, finite, strict=True)]
 
     def helps(self, shares: Array) -> Array:
-        """In standard errors, how much more of each would lower the loss of the aggregate with these shares."""
+        """In standard errors, how much more of each would lower the loss of the mean with these shares."""
         mean = self._own * (1 - shares.sum()) + torch.tensor(shares).to(self._own) @ self._models
         if probe := self._probe:
             descent = probe.descent(probe.outputs(mean))
@@ -72,7 +72,20 @@ class Uploads:
         return torch.tensor([self._trainer.loss(model, self._samples[n::GROUPS]) for n in range(GROUPS)])
 
 
-def doubts_of_skill(uploads: Sequence[Upload]) -> list[float]:
+def examine_at_server(
+    uploads: list[Upload], senders: list[str], recent: dict[str, list[float]]
+) -> list[Finding]:
+    """Keeps in `recent` the last upload of each of the latest clients, unless it knows too little."""
+    unskilled = _doubts_of_skill(uploads)
+    for sender, upload, doubt in zip(senders, uploads, unskilled, strict=True):
+        recent.pop(sender, None)
+        recent |= {sender: [*upload]} if doubt < 1 else {}
+    for sender in [*recent][: -max(len(uploads), round(1 / (1 - MEMORY)))]:
+        del recent[sender]
+    return compare(uploads, unskilled, [Upload(*row) for row in recent.values()] or uploads)
+
+
+def _doubts_of_skill(uploads: Sequence[Upload]) -> list[float]:
     """This test needs no honest majority. A model that is far away sets no standard, however good it is."""
     limit = MOST * SIZE * median(each.distance for each in uploads)
     best = max(each.skill for each in uploads if each.distance <= limit)
@@ -82,9 +95,7 @@ def doubts_of_skill(uploads: Sequence[Upload]) -> list[float]:
     ]
 
 
-def examine_at_server(
-    uploads: Sequence[Upload], unskilled: list[float], recent: Sequence[Upload]
-) -> list[Finding]:
+def compare(uploads: Sequence[Upload], unskilled: list[float], recent: Sequence[Upload]) -> list[Finding]:
     """The typical client is the median of the `recent` ones."""
     work = median(each.work for each in recent)
     sizes = [
