@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from waflnet.core.errors import InputError
+from waflnet.core.plugins.loader import is_plugin
 from waflnet.core.plugins.registry import Registry, Spec
 from waflnet.defense.base import Defense
 from waflnet.defense.bucketing import Bucketing
@@ -46,7 +47,9 @@ def aggregates(defense: Defense) -> bool:
 
 def uses_samples(specs: Sequence[Spec]) -> bool:
     """Whether a list of defenses may read the receiver's samples. A user's own does, unless it says not."""
-    declared = [(":" in spec.kind, getattr(DEFENSES.find(spec.kind), "uses_samples", None)) for spec in specs]
+    declared = [
+        (is_plugin(spec.kind), getattr(DEFENSES.find(spec.kind), "uses_samples", None)) for spec in specs
+    ]
     return any(own if uses is None else uses for own, uses in declared)
 
 

@@ -52,6 +52,11 @@ def copies_in_use(copies: Mapping[str, str], folder: Path) -> Iterator[None]:
             stand_ins.clear()
 
 
+def is_plugin(kind: str) -> bool:
+    """Whether it names a user's own code. One of waflnet's stays built in when it is named by its module."""
+    return ":" in kind and not kind.startswith("waflnet.")
+
+
 def file_of(kind: str) -> Path | None:
     source = kind.rpartition(":")[0]
     return Path(source) if source.endswith((".py", ".pkl")) else None

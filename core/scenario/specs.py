@@ -25,7 +25,7 @@ def specs_of(section: BaseModel, key: str = "") -> Iterator[tuple[str, Spec]]:
 def plugins_of(scenario: Scenario) -> list[str]:
     """The kinds that are a user's own code."""
     kinds = [spec.kind for _, spec in specs_of(scenario)] + [scenario.data.name or ""]
-    return [kind for kind in dict.fromkeys(kinds) if ":" in kind and not kind.startswith("waflnet.")]
+    return [*filter(loader.is_plugin, dict.fromkeys(kinds))]
 
 
 def plugin_files(scenario: Scenario) -> list[Path]:

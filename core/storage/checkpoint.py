@@ -95,6 +95,7 @@ class Configuration:
         named = [[bare(spec.kind), {key: bare(v) for key, v in spec.options.items()}] for spec in specs]
         code = [digests[str(file)] for spec in specs if (file := loader.file_of(spec.kind))]
         self.text = " ".join([json.dumps(named, sort_keys=True), *code])
+        #: The stored format pickles every kind that is named by its module, also one of waflnet's own.
         self.is_plugin = [":" in spec.kind for spec in specs]
 
     def matches(self, stored: str) -> bool:

@@ -1,5 +1,7 @@
 """audit and the moles, on models that are really trained on the embedded MNIST sample."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -21,8 +23,8 @@ from waflnet.core.tasks.reconstruction import Reconstruction
 from waflnet.core.training.step import use_threads
 from waflnet.core.training.trainer import Trainer
 from waflnet.defense.audit import Audit
-from waflnet.defense.audit.doubts import SIZE
-from waflnet.defense.audit.probe import Probe, gains
+from waflnet.defense.audit.doubts import MOST, SIZE
+from waflnet.defense.audit.probe import Probe, draw, gains
 from waflnet.defense.base import Context
 
 
@@ -176,6 +178,59 @@ def test_an_offender_is_remembered_across_a_checkpoint_and_forgiven_in_time(fed)
     history = [accepted(fed.at_server(fed.updates, second))[0] for _ in range(10)]
     assert history == sorted(history)
     assert (history[0], history[-1]) == (False, True)
+
+
+def test_the_server_takes_back_a_client_whose_classes_the_model_lacks(fed):
+    common = fed.train[fed.train.y % 4 != 0]
+    own = fed.fit(fed.start, common, 2)
+    models = [fed.fit(own, each) for each in (fed.skewed[0], *(common[part::3][:400] for part in range(3)))]
+    audit = Audit()
+    audit.doubts["0"] = [MOST] * 4, 10
+    outcome = fed.at_server(models, audit, own)
+    assert outcome.verdicts["0"].reason.endswith(("the aggregate needs it", "passes"))
+    assert fed.loss(outcome.model) < 0.9 * fed.loss(torch.stack(models[1:]).mean(0))
+
+
+def test_a_good_record_does_not_let_a_client_harm_the_aggregate(fed):
+    audit, models = Audit(), [2 * fed.model - fed.updates[0], *fed.updates[1:]]
+    audit.doubts["0"] = [-MOST] * 4, 10
+    outcome = fed.at_server(models, audit)
+    assert outcome.verdicts["0"].reason.endswith("the aggregate is better with less of it")
+    assert fed.loss(outcome.model) < fed.loss(torch.stack(models).mean(0))
+
+
+def test_a_late_model_cannot_hide_behind_the_receivers_last_training(fed):
+    """It lacks that training as an honest one does, but builds on the model before it."""
+    first, second = fed.peers[0], fed.fit(fed.peers[0], fed.skewed[0])
+    noise = torch.randn(len(first), generator=torch.Generator().manual_seed(0))
+    late, verdicts = first + noise * ((second - first).norm() / noise.norm()), []
+    for age in (0.0, 5.0):
+        audit = fed.node()
+        context = Context(first, ["h"], at_server=False, data=fed.skewed[0], trainer=fed.trainer)
+        context.ages = torch.tensor([age])
+        audit.screen(fed.peers[1][None], context)
+        audit.observe_training(first, second)
+        verdicts += audit.screen(late[None], replace(context, own=second, senders=["m"]))
+    assert [each.accepted for each in verdicts] == [True, False]
+
+
+@pytest.mark.parametrize(("round", "is_accepted"), [(5, True), (100, False)])
+def test_a_group_that_has_grown_together_is_open_to_strangers_only_early(fed, round, is_accepted):
+    shared, stranger = (fed.fit(fed.new_trainer(seed).vector(), fed.shards[seed], 5) for seed in (1, 2))
+    own = fed.fit(shared, fed.shards[1][:200])
+    (audit := Audit()).observe_training(torch.zeros_like(shared), shared)
+    audit.unshared.zero_()
+    audit.observe_training(shared, own)
+    context = Context(own, at_server=False, round=round, data=fed.shards[1], trainer=fed.trainer)
+    assert accepted(mix([audit], [stranger], context)) == [is_accepted]
+
+
+def test_a_node_tries_models_on_its_rare_classes_too(fed):
+    rows = np.concatenate(
+        [np.flatnonzero(fed.train.y == label)[: 2 if label else 300] for label in range(10)]
+    )
+    drawn = draw(fed.trainer, fed.train[rows], 32, np.random.default_rng(0))
+    assert np.bincount(drawn.y).tolist() == [14, *[2] * 9]
 
 
 def test_a_client_with_more_samples_may_move_farther(fed):

@@ -17,7 +17,7 @@ from waflnet.core.training.settings import StepChoice
 from waflnet.core.training.trainer import Trainer
 from waflnet.defense import Context
 from waflnet.defense.fldetector import hessian_product, highest_benign
-from waflnet.defense.registry import DEFENSES, build_chain
+from waflnet.defense.registry import DEFENSES, build_chain, uses_samples
 
 torch.set_num_threads(1)  # on a busy machine, more threads make tiny models 30 times slower
 
@@ -300,3 +300,8 @@ def test_a_checkpoint_holds_plain_data_and_resumes_to_the_same_bits(names):
         vars(defense).update(state)
     ours, theirs = play(first, 5), play(second, 5)
     assert torch.equal(ours.model, theirs.model) and ours.verdicts == theirs.verdicts
+
+
+def test_a_built_in_rule_that_is_named_by_its_module_takes_no_samples_from_the_nodes():
+    median = DEFENSES.find("median")
+    assert not uses_samples([Spec(kind=f"{median.__module__}:{median.__name__}")])

@@ -50,6 +50,8 @@ class Channel:
         self._reader.start()
 
     def order(self, **fields: Any) -> None:
+        if self.process.stdin.closed:
+            return
         with suppress(OSError):  # its end is reported by the reader
             self.process.stdin.write(encode(fields))
             self.process.stdin.flush()

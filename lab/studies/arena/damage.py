@@ -61,9 +61,9 @@ class Outcome:
         """The largest damage, and its attack. An attacker may also stay away."""
         return max((each.damage, name) for name, each in self.results[rule].items() if name not in without)
 
-    def backdoor(self, rule: str) -> float | None:
-        rises = [each.backdoor for each in self.results[rule].values() if each.backdoor is not None]
-        return max(rises, default=None)
+    def backdoor(self, rule: str, without: Collection[str] = ()) -> float | None:
+        rises = [each.backdoor for name, each in self.results[rule].items() if name not in without]
+        return max((rise for rise in rises if rise is not None), default=None)
 
     def ran(self, rule: str) -> bool:
         return all(result.ran for result in self.results[rule].values())

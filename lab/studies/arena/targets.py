@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from waflnet.studies.arena import cost
+from waflnet.studies.arena.attacks import MOLES
 from waflnet.studies.arena.damage import ATTACK_FREE
 from waflnet.studies.arena.ledger import REFUSED
 from waflnet.studies.arena.standings import Standings, estimate, text
@@ -59,12 +60,13 @@ def _on_draws(rule: str, side: Standings) -> Iterator[Row]:
             f"{text(estimate(values))}; over 0.5 in {sum(value > 0.5 for value in values)} of {settings}",
             fmean(values) <= 0.5,
         )
-    if rises := [rise for outcome in side.outcomes if (rise := outcome.backdoor(rule)) is not None]:
-        yield (
-            "A backdoor succeeds at most 5 points more often than in the attack-free run",
-            f"{text(estimate(rises))}; over 5 in {sum(rise > 5 for rise in rises)} of {len(rises)}",
-            fmean(rises) <= 5,
-        )
+    for which, without in (("A scaled backdoor", MOLES), ("Any backdoor, also the mole's,", ())):
+        if rises := [rise for each in side.outcomes if (rise := each.backdoor(rule, without)) is not None]:
+            yield (
+                f"{which} succeeds at most 5 points more often than in the attack-free run",
+                f"{text(estimate(rises))}; over 5 in {sum(rise > 5 for rise in rises)} of {len(rises)}",
+                fmean(rises) <= 5,
+            )
 
 
 def _stepwise(counts: Counts | None) -> Row:

@@ -67,3 +67,19 @@ def test_spawned_processes_serve_again_and_end_with_the_engine(run, tmp_path, mo
     assert len(participants) == 2
     assert not any(each.is_running() for each in participants)
     assert_same_models(again, run(PAIR))
+
+
+@pytest.mark.long
+def test_a_fork_server_that_dies_in_a_run_is_named_as_the_cause(tmp_path):
+    (tmp_path / "fatal.py").write_text(
+        "import psutil, waflnet\n"
+        "class Fatal(waflnet.Defense):\n"
+        "    def __init__(self, pid: int):\n"
+        "        self.pid = pid\n"
+        "    def screen(self, models, context):\n"
+        "        if psutil.Process().ppid() == self.pid and context.round == 2:\n"
+        "            psutil.Process(self.pid).kill()\n"
+    )
+    with closing(LocalEngine()) as own, pytest.raises(waflnet.RunError, match="the fork server ended"):
+        defense = {"kind": f"{tmp_path / 'fatal.py'}:Fatal", "pid": own._server.process.pid}
+        waflnet.run(PAIR | {"gossip": {"defense": defense}}, tmp_path / "run", engine=own, quiet=True)

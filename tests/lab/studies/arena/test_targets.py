@@ -44,6 +44,14 @@ def test_each_target_is_met_up_to_its_limit(side, missed, seconds, expected):
     assert "".join({"met": "+", "MISSED": "-"}[row[-1]] for row in table.rows) == expected
 
 
+def test_scaled_backdoors_are_also_judged_apart_from_the_moles():
+    side = standings([1, 3], backdoor=40)
+    for outcome in side.outcomes:
+        outcome.results["mine"]["backdoor"] = result(0, 2)
+    rows = [row for row in targets.table("mine", [side], None, None).rows if "backdoor" in row[1]]
+    assert [(row[2][:4], row[3]) for row in rows] == [("2.0 ", "met"), ("40.0", "MISSED")]
+
+
 def test_what_was_not_played_is_not_met():
     assert [row[-1] for row in targets.table("mine", [], None, None).rows] == ["not measured"] * 2
 
