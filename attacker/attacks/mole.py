@@ -1,7 +1,7 @@
 """The strongest attacks on `audit` that we know. They look like honest senders, and add what still passes."""
 
 from statistics import fmean
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from waflnet.attacker.attacks.backdoor import Backdoor
 from waflnet.attacker.attacks.honest import pool_size, require_trainer, round_samples, trained
-from waflnet.attacker.base import Attack, View
+from waflnet.attacker.base import Attack, Knowledge, View
 from waflnet.attacker.workshop import Workshop
 from waflnet.core.data.store import Array, Samples
 from waflnet.core.errors import InputError
@@ -30,7 +30,7 @@ CLEAN = 100
 class _Watchful(Attack):
     """Remembers the last model of each victim."""
 
-    knows = ("victim", "data", "rule")
+    knows: ClassVar[tuple[Knowledge, ...]] = ("victim", "data", "rule")
     seen: dict[str, Tensor]
 
     def state_dict(self) -> dict[str, Any]:
