@@ -14,10 +14,10 @@ from waflnet.attacker.base import Attack, Knowledge, View
 from waflnet.attacker.workshop import Workshop
 from waflnet.core.data.store import Array, Samples
 from waflnet.core.errors import InputError
-from waflnet.defense.audit.doubts import SIGNIFICANT, TINY
+from waflnet.defense.audit.doubts import TINY
 from waflnet.defense.audit.node import examine_at_node
 from waflnet.defense.audit.probe import Probe, length
-from waflnet.defense.audit.server import Uploads, compare
+from waflnet.defense.audit.server import Uploads, compare, harm_limits
 
 #: The lengths of the poison that it tries, in honest differences, and the doubt that it risks.
 DOSES, RISK = (1.6, 1.2, 0.8, 0.5), 0.5
@@ -154,6 +154,8 @@ def _passes_at_server(view: View, offers: Tensor, honest: Tensor, samples: Sampl
     models, count, share = torch.cat([offers, honest]), len(offers), view.attackers / pool_size(view)
     uploads = Uploads(models, view.victim, require_trainer(view)[0], samples)
     measured = uploads.measure([1.0] * len(models))
-    findings = compare(measured, [0.0] * len(models), measured[count:])
+    known = np.full(len(models), view.round > 1)
+    findings = compare(measured, [0.0] * len(models), known, measured[count:])
     helps = uploads.helps(np.array([share / count] * count + [(1 - share) / len(honest)] * len(honest)))
-    return [max(findings[row].doubts) < RISK and helps[row] > -SIGNIFICANT for row in range(count)]
+    limit = harm_limits(known)[0]
+    return [max(findings[row].doubts) < RISK and helps[row] > -limit for row in range(count)]

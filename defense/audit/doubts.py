@@ -13,7 +13,7 @@ COSINE = 0.25
 SIGNIFICANT = 2.0
 #: The share of what is known about a sender that is kept at each meeting.
 MEMORY = 0.9
-#: The largest doubt, and the largest credit, that one meeting can give in one test.
+#: The largest doubt, and the largest credit, that one meeting can give in one test. See also `harm_limits`.
 MOST = 3.0
 #: Keeps a ratio finite where there is nothing to compare with.
 TINY = 1e-30

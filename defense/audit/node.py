@@ -10,6 +10,7 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from waflnet.core.data.store import Samples
@@ -51,7 +52,7 @@ def _examiner(
     if probe := Probe(trainer, samples, own) if Probe.suits(trainer) else None:
         undone = probe.outputs(shared) - probe.own
         own_change, own_spread = length(undone) + TINY, length(centered(probe.own))
-        own_skill, ways = probe.correlation(probe.own), math.sqrt(probe.dimensions)
+        own_skill, ways = float(probe.correlation(probe.own)), math.sqrt(probe.dimensions)
 
     @cache  # most rounds raise no doubt, and need neither
     def own_loss() -> float:
@@ -67,7 +68,7 @@ def _examiner(
         if probe is None or change is None:
             return own_loss() - trainer.loss(model, samples) > own_gain() / 2
         won = probe.fall(change)
-        return float(won.mean()) > own_gain() / 2 and standard_errors(won) > 1
+        return float(won.mean()) > own_gain() / 2 and float(standard_errors(won)) > 1
 
     def examine(model: Tensor, steps: float) -> Finding:
         difference, expected = model - own, HONEST * math.hypot(1, max(1, allowance(steps)))
@@ -81,10 +82,11 @@ def _examiner(
             change = (outputs := probe.outputs(model)) - probe.own
             size = max(size, length(change) / own_change / expected)
             added = change - min(1, max(0, along / own_step)) * undone  # the part that is q's
-            harm = max(-1, -probe.correlation(added) * ways / (2 * MARGIN))
+            taught, skill = probe.correlation(torch.stack([added, outputs])).tolist()
+            harm = max(-1, -taught * ways / (2 * MARGIN))
             # After independent starts, this alone tells an untrained model from an honest stranger.
             faint = own_spread / (MOST * length(centered(outputs)) + TINY)
-            faint *= max(1, min(MOST, ways, own_skill / max(probe.correlation(outputs), TINY)))
+            faint *= max(1, min(MOST, ways, own_skill / max(skill, TINY)))
         far, untrained = (max(0, doubt_of_ratio(ratio)) for ratio in (size / slack, faint))
         doubts = (far, (COSINE - cosine) / MARGIN, harm, untrained)
         if sum(doubts) > 0 and is_ahead(model, change):

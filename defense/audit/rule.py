@@ -90,12 +90,12 @@ class Audit(Defense):
         if context.samples is not None and not trainer.training.local_steps:
             work = (context.samples.clamp(min=1) / len(data)).tolist()
         senders = context.senders or [str(row) for row in range(len(models))]
+        known = np.array([sender in self.doubts for sender in senders])
         if uploads := Uploads(models, context.own, trainer, samples) if context.at_server else None:
-            findings = examine_at_server(uploads.measure(work), senders, self.recent)
+            findings = examine_at_server(uploads.measure(work), senders, known, self.recent)
         else:
             findings = self._at_node(models, work, context, trainer, samples)
 
-        known = np.array([sender in self.doubts for sender in senders])
         means = np.array([self._remember(*each) for each in zip(senders, findings, strict=True)])
         # A node's tests are rough, so they can make up for each other.
         doubts = means.max(1) if context.at_server else means.sum(1)

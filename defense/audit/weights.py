@@ -4,7 +4,7 @@ import numpy as np
 
 from waflnet.core.data.store import Array
 from waflnet.defense.audit.doubts import SIGNIFICANT, TINY
-from waflnet.defense.audit.server import Uploads
+from waflnet.defense.audit.server import Uploads, harm_limits
 
 #: The server's check of its aggregate moves the trust by these steps in turn, as a bisection does.
 STEPS = (0.5, 0.5, 0.25, 0.25, 0.125)
@@ -32,7 +32,7 @@ def corrected(
     for step in STEPS:
         helps = uploads.helps(weights * parts_of(trust, clipped, weights, True))
         lacks = known & (helps * clipped**2 - max(0, np.median(helps)) > SIGNIFICANT)
-        before, trust = trust, np.clip(trust + step * lacks - step * (helps < -SIGNIFICANT), least, 1)
+        before, trust = trust, np.clip(trust + step * lacks - step * (helps < -harm_limits(known)), least, 1)
         if (trust == before).all():
             break
     return trust

@@ -25,6 +25,7 @@ from waflnet.core.training.trainer import Trainer
 from waflnet.defense.audit import Audit
 from waflnet.defense.audit.doubts import MOST, SIZE
 from waflnet.defense.audit.probe import Probe, draw, gains
+from waflnet.defense.audit.server import Uploads
 from waflnet.defense.base import Context
 
 
@@ -192,11 +193,39 @@ def test_the_server_takes_back_a_client_whose_classes_the_model_lacks(fed):
 
 
 def test_a_good_record_does_not_let_a_client_harm_the_aggregate(fed):
-    audit, models = Audit(), [2 * fed.model - fed.updates[0], *fed.updates[1:]]
+    flipped = fed.fit(fed.model, fed.shards[0].relabelled(9 - fed.shards[0].y))
+    audit, models = Audit(), [fed.model.lerp(flipped, 0.3), *fed.updates[1:]]
     audit.doubts["0"] = [-MOST] * 4, 10
     outcome = fed.at_server(models, audit)
     assert outcome.verdicts["0"].reason.endswith("the aggregate is better with less of it")
     assert fed.loss(outcome.model) < fed.loss(torch.stack(models).mean(0))
+
+
+def test_honest_clients_stay_in_long_after_the_model_has_converged(run):
+    result = run(
+        {
+            "seed": 0,
+            "rounds": 80,
+            "topology": {"kind": "none", "nodes": 8},
+            "data": {"name": "mnist-sample", "partition": "iid"},
+            "model": {"kind": "mlp", "hidden": 32},
+            "training": {"lr": 0.005},
+            "server": {"defense": "audit"},
+            "evaluate": {"every": 80},
+        }
+    )
+    assert result.summary["detection"]["false_positive_rate"] < 0.01
+
+
+def test_the_server_measures_a_model_alike_in_any_company(fed):
+    broken = torch.full_like(fed.model, 1e30)
+    alone, together = (
+        Uploads(torch.stack(models), fed.model, fed.trainer, fed.clean).measure([1.0] * len(models))
+        for models in (fed.updates[:1], [fed.updates[0], broken, *fed.peers])
+    )
+    assert together[0] == pytest.approx(alone[0], rel=1e-3)
+    assert np.isfinite(together).all()
+    assert together[1].change > 1e6 * together[0].change
 
 
 def test_a_late_model_cannot_hide_behind_the_receivers_last_training(fed):
