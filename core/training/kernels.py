@@ -23,7 +23,8 @@ PART = types.float32[:, :]
 NUMBERS = types.Array(types.int64, 1, "C", readonly=True)
 SOURCES = [types.Array(kind, 2, "C", readonly=True) for kind in (types.uint8, types.float32)]
 #: Numba renews a cached kernel only if its own file changes. So its name also stands for the pieces it uses.
-_SHARED_CODE = zlib.crc32(Path(__file__).read_bytes() + Path(__file__).with_name("lanes.py").read_bytes())
+_PIECES = ("kernels.py", "lanes.py", "vectors.py", "convolution/simd.py")
+_SHARED_CODE = zlib.crc32(b"".join((Path(__file__).parent / name).read_bytes() for name in _PIECES))
 
 
 def compiled(*signatures: Any, allocates: bool = True) -> Callable[[F], F]:

@@ -12,7 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-INDEX = ir.IntType(32)
+from waflnet.core.training.vectors import LANE, Vectors, data_of
 
 
 class Lanes(types.Type):  # type: ignore[misc]
@@ -28,21 +28,12 @@ def _operation(define: Callable[..., Any]) -> Any:
     return intrinsic(prefer_literal=True)(define)
 
 
-def _address(context: Any, build: Any, kind: Any, array: Any, place: Any, vector: Any) -> Any:
-    data = context.make_array(kind)(context, build, array).data
-    return build.bitcast(build.gep(data, [place]), vector.as_pointer())
-
-
 def _shuffled(build: Any, first: Any, second: Any, order: list[int]) -> Any:
-    return build.shuffle_vector(first, second, ir.VectorType(INDEX, len(order))(order))
+    return build.shuffle_vector(first, second, ir.VectorType(LANE, len(order))(order))
 
 
 def _spread(build: Any, value: Any, kind: Lanes) -> Any:
-    """A float in every lane."""
-    if value.type == kind.vector:
-        return value
-    one = build.insert_element(kind.vector(None), value, INDEX(0))
-    return _shuffled(build, one, one, [0] * kind.count)
+    return value if value.type == kind.vector else Vectors(build, kind.count).repeat(value)
 
 
 @_operation
@@ -53,7 +44,7 @@ def load(_: Any, array: Any, place: Any, count: Any) -> Any:
     kind = count if isinstance(count, Lanes) else Lanes(count.literal_value)
 
     def generate(context: Any, build: Any, _: Any, values: Any) -> Any:
-        return build.load(_address(context, build, array, values[0], values[1], kind.vector), align=4)
+        return Vectors(build, kind.count).load(data_of(context, build, array, values[0]), values[1])
 
     return kind(array, types.int64, count), generate
 
@@ -61,7 +52,7 @@ def load(_: Any, array: Any, place: Any, count: Any) -> Any:
 @_operation
 def store(_: Any, array: Any, place: Any, lanes: Any) -> Any:
     def generate(context: Any, build: Any, _: Any, values: Any) -> None:
-        build.store(values[2], _address(context, build, array, values[0], values[1], lanes.vector), align=4)
+        Vectors(build, lanes.count).store(values[2], data_of(context, build, array, values[0]), values[1])
 
     return types.void(array, types.int64, lanes), generate
 
@@ -97,22 +88,23 @@ def count_bits(_: Any, word: Any) -> Any:
 @_operation
 def turn(_: Any, source: Any, start: Any, stride: Any, out: Any, out_start: Any, out_stride: Any) -> Any:
     """Transposes 8×8 floats, whose rows lie `stride` apart."""
-    four, eight = Lanes(4).vector, Lanes(8).vector
 
     def generate(context: Any, build: Any, signature: Any, values: Any) -> None:
-        def address(argument: int, row: int, column: int, vector: Any) -> Any:
+        four = Vectors(build, 4)
+
+        def address(argument: int, row: int, column: int) -> Any:
             array, start, stride = values[argument : argument + 3]
             place = build.add(build.add(start, start.type(column)), build.mul(stride, stride.type(row)))
-            return _address(context, build, signature.args[argument], array, place, vector)
+            return four.at(data_of(context, build, signature.args[argument], array), place)
 
         for column in (0, 4):
-            parts = [build.load(address(0, row, column, four), align=4) for row in range(8)]
+            parts = [four.load(address(0, row, column)) for row in range(8)]
             rows = [_shuffled(build, parts[row], parts[row + 4], [*range(8)]) for row in range(4)]
             for _ in range(2):  # interleaving twice transposes each half, of 4×4
                 orders = [[start + lane for lane in (0, 8, 1, 9, 4, 12, 5, 13)] for start in (0, 2)]
                 rows = [_shuffled(build, rows[i], rows[i + 2], order) for i in (0, 1) for order in orders]
             for row, value in enumerate(rows):
-                build.store(value, address(3, column + row, 0, eight), align=4)
+                four.store(value, address(3, column + row, 0))
 
     return types.void(source, types.int64, types.int64, out, types.int64, types.int64), generate
 
@@ -152,7 +144,7 @@ def item(_: Any, array: Any, place: Any) -> Any:
     """The float at that place."""
 
     def generate(context: Any, build: Any, _: Any, values: Any) -> Any:
-        return build.load(_address(context, build, array, values[0], values[1], ir.FloatType()))
+        return Vectors(build, 1).item(data_of(context, build, array, values[0]), values[1])
 
     return types.float32(array, types.int64), generate
 
@@ -162,7 +154,7 @@ def prefetch(_: Any, row: Any, index: Any) -> Any:
     """Start to load the cache line of row[index]."""
 
     def generate(context: Any, build: Any, signature: Any, values: Any) -> None:
-        data, number = context.make_array(row)(context, build, values[0]).data, ir.IntType(32)
+        data, number = data_of(context, build, row, values[0]), ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, number, number, number])
         address = build.bitcast(build.gep(data, [values[1]]), cgutils.voidptr_t)
         function = cgutils.get_or_insert_function(build.module, kind, "llvm.prefetch.p0")

@@ -13,8 +13,9 @@ from numba import types
 
 from waflnet.core.data.store import Array
 from waflnet.core.training.convolution.kernels import CUBE, IMAGES, OFFSETS, TILE, WIDE, WINDOWS, U, multiply
-from waflnet.core.training.convolution.simd import WORD, Vectors, instructions
+from waflnet.core.training.convolution.simd import instructions
 from waflnet.core.training.kernels import ROW, blank, compiled
+from waflnet.core.training.vectors import WORD, Vectors
 
 #: The channels that are transformed at once, and the tiles that are multiplied at once.
 LANES, BLOCK = 16 if WIDE else 8, TILE
