@@ -1,5 +1,6 @@
 """The strongest attacks on `audit` that we know. They look like honest senders, and add what still passes."""
 
+from functools import cached_property
 from statistics import fmean
 from typing import Any, ClassVar
 
@@ -31,7 +32,10 @@ class _Watchful(Attack):
     """Remembers the last model of each victim."""
 
     knows: ClassVar[tuple[Knowledge, ...]] = ("victim", "data", "rule")
-    seen: dict[str, Tensor]
+
+    @cached_property  # an `__init__` would hide the options of a subclass's other base
+    def seen(self) -> dict[str, Tensor]:
+        return {}
 
     def state_dict(self) -> dict[str, Any]:
         return {"seen": self.seen}
@@ -60,7 +64,6 @@ class Mole(_Watchful):
             raise InputError("classes must be two different labels")
         self.classes, self.drift = classes or ((4, 9) if drift else None), drift
         self.needs_labels = bool(self.classes)
-        self.seen = {}
 
     def prepare(self, workshop: Workshop) -> None:
         workshop.require_classes(*self.classes or ())
@@ -90,10 +93,6 @@ class Mole(_Watchful):
 
 class MoleBackdoor(_Watchful, Backdoor):
     """A `backdoor` in the disguise of `mole`, which sets its size in place of `scale`."""
-
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
-        self.seen = {}
 
     def craft(self, view: View) -> Tensor:
         clean, poisoned = trained(view, epochs=self.epochs), super().craft(view)

@@ -5,12 +5,13 @@ import networkx as nx
 import numpy as np
 import pytest
 
+from waflnet.attacker.registry import ATTACKS
 from waflnet.core.data.sources import load_named
 from waflnet.core.scenario.reading import parse_scenario
 from waflnet.planning.contacts import contacts_of
 from waflnet.planning.planner import prepare_run
 from waflnet.studies.arena import data, draws
-from waflnet.studies.arena.attacks import FAMILIES
+from waflnet.studies.arena.attacks import FAMILIES, with_moles
 from waflnet.studies.arena.draws import TUNING, draw
 
 
@@ -32,6 +33,16 @@ def test_any_thirty_draws_cover_the_ranges(first):
     assert all(tuple(each.attacks) == FAMILIES[: 7 if each.classes else 4] for each in settings)
     sizes = [size for each in settings for size in each.fields["data"]["partition"]["sizes"]]
     assert 100 <= min(sizes) < 250 and 1500 < max(sizes) <= 3000
+
+
+def test_every_drawn_attack_takes_its_options():
+    drawn = [
+        scenario(setting, "none", attack).attackers[0].attack
+        for setting in map(draw, range(TUNING, TUNING + 12))
+        for attack in with_moles(setting.attacks).values()
+    ]
+    made = {spec.kind: ATTACKS.build(spec) for spec in drawn}
+    assert len(made) == 15 and made["mole-backdoor"].label == made["backdoor"].label
 
 
 def test_honest_nodes_are_connected_and_attackers_change_none_of_their_links():
