@@ -253,14 +253,22 @@ def test_growing_memory_renews_the_connections_that_a_listener_could_flood(wire)
     assert wire.b.collect(["a"])["a"].message.state["w"][0] == 2
 
 
-@pytest.mark.parametrize("metered", [False], indirect=True)
-def test_a_model_lost_with_its_connection_is_sent_again(metered, wire):
-    wire.b.send(["a"], model(1, size=15_000_000))
-    (accepted,) = wait_until(lambda: wire.a._sockets._guard._heard)
-    time.sleep(0.1)
-    with wire.a._lock, socket.fromfd(accepted, socket.AF_INET, socket.SOCK_STREAM) as connection:
-        connection.shutdown(socket.SHUT_RDWR)
+def test_a_model_lost_with_its_connection_is_sent_again(wire, monkeypatch):
+    descriptors, asked, handle = [], [], wire.b._handle
+    monkeypatch.setattr(
+        wire.a._sockets._guard, "delivered", lambda frame: descriptors.append(frame.get(zmq.SRCFD))
+    )
+    monkeypatch.setattr(wire.b, "_handle", lambda *given: asked.append(given[-1].kind) or handle(*given))
+    wire.b.send(["a"], model(1))
     assert value_from_b(wire) == 1
+    for transport in wire.transports.values():
+        transport.begin(2)
+    # While a is locked it reads nothing, so most of the model is still on its way.
+    with wire.a._lock, socket.fromfd(descriptors[0], socket.AF_INET, socket.SOCK_STREAM) as connection:
+        wire.b.send(["a"], model(2, round=2, size=15_000_000))
+        time.sleep(0.2)
+        connection.shutdown(socket.SHUT_RDWR)
+    assert value_from_b(wire) == 2 and "again" in asked
     assert not [event for event in wire.a.events() if event.kind == "missed"]
 
 

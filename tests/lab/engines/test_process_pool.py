@@ -5,6 +5,7 @@ from contextlib import closing
 import psutil
 import pytest
 import torch
+from support import wait_until
 
 import waflnet
 from waflnet.engines.local import LocalEngine
@@ -31,6 +32,11 @@ def test_a_used_process_gives_the_bits_of_a_new_one(run, engine, tmp_path):
     run(PAIR)
     for process in children(engine):
         process.kill()
+    wait_until(
+        lambda: all(
+            each.status() == psutil.STATUS_ZOMBIE and each.num_threads() == 1 for each in children(engine)
+        )
+    )
     new, processes = run(PAIR), children(engine)
     assert len(processes) == 2
     run(OTHER)
