@@ -81,7 +81,7 @@ def arena(
     seeds: Annotated[
         str | None,
         typer.Option(
-            help="The draws: how many, or which, such as 31-60 or 3,8. Default: 30, and 24 in tuning."
+            help="The draws: how many, or which, such as 61-90 or 3,8. Default: 60, and 24 in tuning."
         ),
     ] = None,
     rivals: Annotated[

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from waflnet.engines.monitor import Engine
 
 PARTS = (*SIDES, "stepwise", "cost")
-DRAWS, TUNING_DRAWS, QUICK_DRAWS, QUICK_RIVALS = 30, 24, 2, 1
+DRAWS, TUNING_DRAWS, QUICK_DRAWS, QUICK_RIVALS = 60, 24, 2, 1
 OWN = "audit"
 
 
