@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import shlex
 import shutil
 import signal
 import socket
@@ -41,6 +42,7 @@ SCENARIO = {
     "evaluate": {"every": 4},
     "checkpoint": {"every": 2},
 }
+KERNELS = ("OPENBLAS_", "MKL_", "ONEDNN_", "ATEN_CPU_", "NPY_", "NUMBA_CPU_")
 QUIET = {"quiet": True, "report": False}
 #: Holds everybody in round 5 for as long as a file exists, and keeps a count that must survive a resume.
 GATE = """
@@ -82,13 +84,15 @@ class Machines:
         ssh.write_text(f'#!/bin/sh\nexec {shutil.which("ssh")} -F {home}/config "$@"\n')
         ssh.chmod(0o755)
         os.makedirs("/run/sshd", exist_ok=True)
+        # These choose the numerical kernels, and so the last bits. A login by SSH does not inherit them.
+        kernels = [f"{name}={value}" for name, value in os.environ.items() if name.startswith(KERNELS)]
         self.servers = []
         for number, temp in self.temps.items():
             temp.mkdir()
             options = [
                 f"ListenAddress={lan.addresses[number]}",
                 f"AuthorizedKeysFile={home}/user.pub",
-                f"SetEnv=TMPDIR={temp} WAFLNET_CACHE={home}/empty-cache HOME={home}",
+                f"SetEnv=TMPDIR={temp} WAFLNET_CACHE={home}/empty-cache HOME={home} {shlex.join(kernels)}",
                 *("StrictModes=no", "PidFile=none", "UsePAM=yes", "PasswordAuthentication=no"),
             ]
             command = [shutil.which("sshd"), "-D", "-f", "/dev/null", "-h", home / "host"]
